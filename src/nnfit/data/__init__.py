@@ -1,0 +1,1 @@
+"""Data sources, and the folds and batches cut from them."""

@@ -1,0 +1,91 @@
+"""What every data source hands over, and the two stages between a user's file and a network.
+
+An `Encoder` turns the user's rows into a tensor and keeps their units. A `Scaler` holds all that is
+learned from the values, so each fold fits its own on its training rows alone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import torch
+from msgspec import Struct
+from torch import Tensor, nn
+
+from nnfit.spec import Inputs, Spec, Target
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Store(Protocol):
+    """Encoded inputs, fetched by row number: a tensor, or something that streams from disk."""
+
+    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+    def __len__(self) -> int: ...
+
+
+class Scaler(nn.Module):
+    """Encoded inputs -> the network's inputs, as `Spec.inputs` describes them.
+
+    What it learns lives in buffers. In training mode it may also augment, from torch's global RNG.
+    """
+
+    def fit(self, inputs: Store, rows: Tensor) -> None:
+        """Learn from `inputs[rows]`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def unfamiliar(self, x: Tensor) -> Tensor:
+        """Which encoded rows lie outside what `fit` saw: (B, ...) -> (B,)."""
+        return torch.zeros(len(x), dtype=torch.bool)
+
+
+class Encoder(Struct, frozen=True, tag=True):
+    """How a source reads a user's rows. It is plain data, and is saved with the model."""
+
+    @property
+    def inputs(self) -> Inputs:
+        raise NotImplementedError
+
+    def scaler(self) -> Scaler:
+        """A new scaler, not yet fitted, whose buffers already have their final shapes."""
+        raise NotImplementedError
+
+    def read(self, path: Path) -> Iterator["DataFrame"]:
+        """The rows to predict, in order, in pieces of bounded size, as `predict` echoes them."""
+        raise NotImplementedError
+
+    def encode(self, frame: "DataFrame") -> Tensor:
+        """One encoded row per row of `frame`, which comes from `read` or from the user."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Rows:
+    inputs: Store  # (N, ...)
+    targets: Tensor  # (N, len(targets)) float64: values in the user's units, or class indices
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    encoder: Encoder
+    targets: tuple[Target, ...]
+    rows: Rows
+    test: Rows | None = None
+    groups: Tensor | None = None  # (N,) integers; a group is never split across folds
+    times: Tensor | None = None  # (N,) validation then holds out the latest rows
+    scale_targets: bool = True
+    plot_range: tuple[float, float] | None = None  # of a lone input; by default its extent
+    columns: list[tuple[str, str]] = field(default_factory=list)  # (column, how it was taken)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.encoder.inputs, self.targets)

@@ -1,0 +1,1 @@
+"""Statistics from hooks, and the findings read from them."""

@@ -1,0 +1,1 @@
+"""Plain nn.Modules, sized by the data's spec."""

@@ -1,0 +1,70 @@
+"""Building blocks that every network family shares."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from torch import nn
+
+from nnfit.errors import UserError
+from nnfit.recipe import Activation, Architecture, Init, Norm
+
+
+class PassThrough(nn.Identity):
+    """The identity, as an activation. Hooks watch it, and pass over a plain `nn.Identity`."""
+
+    is_activation = True
+
+
+ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "tanh": nn.Tanh,
+    "hardtanh": nn.Hardtanh,
+    "sigmoid": nn.Sigmoid,
+    "softplus": nn.Softplus,
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "identity": PassThrough,
+}
+
+
+def dense_norm(norm: Norm, features: int) -> nn.Module:
+    if norm not in ("batch", "layer"):
+        raise UserError(f"model.norm={norm} is for images. Choose from: none, batch, layer.")
+    return nn.BatchNorm1d(features) if norm == "batch" else nn.LayerNorm(features)
+
+
+def dense_layers(
+    name: str, in_features: int, out_features: int, design: Architecture
+) -> OrderedDict[str, nn.Module]:
+    """Linear, norm, activation, dropout, as `design` asks, named NAME_linear and so on."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    layers[f"{name}_linear"] = nn.Linear(in_features, out_features)
+    if design.norm != "none":
+        layers[f"{name}_norm"] = dense_norm(design.norm, out_features)
+    layers[f"{name}_activation"] = ACTIVATIONS[design.activation]()
+    if design.dropout:
+        layers[f"{name}_dropout"] = nn.Dropout(design.dropout)
+    return layers
+
+
+def hidden_layers(in_features: int, design: Architecture) -> OrderedDict[str, nn.Module]:
+    """One `dense_layers` per width: hidden_* if there is one, else hidden1_*, hidden2_*, ..."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, width in enumerate(design.widths, start=1):
+        name = "hidden" if len(design.widths) == 1 else f"hidden{number}"
+        layers |= dense_layers(name, in_features, width, design)
+        in_features = width
+    return layers
+
+
+def initialize_(network: nn.Module, init: Init) -> None:
+    """Redraw linear and convolutional weights and zero their biases. `default` keeps PyTorch's."""
+    if init == "default":
+        return
+    draw_ = nn.init.xavier_uniform_ if init == "xavier" else nn.init.kaiming_normal_
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+            draw_(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

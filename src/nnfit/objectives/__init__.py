@@ -1,0 +1,1 @@
+"""Losses to train on, and scores to report."""

@@ -1,0 +1,95 @@
+"""What a run found, as plain data: everything that its diagnosis and its report are made from."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from nnfit.recipe import Recipe
+from nnfit.spec import Spec
+
+FORMAT = 1
+
+Status = Literal["ok", "diverged", "failed", "interrupted"]
+# Regression: mse, rmse, mae, r2. Classes: accuracy, balanced_accuracy, f1, log_loss.
+# Several targets: each one's scores under its name. Always `loss`, lower is better: the mean
+# squared error or the log loss, averaged over several targets once each is made unit-free.
+Scores = dict[str, Any]
+
+
+class Finding(Struct, frozen=True, rename={"overrides": "try"}):
+    kind: str
+    layer: str | None
+    evidence: str
+    overrides: list[str]
+
+
+class Metrics(Struct, kw_only=True, omit_defaults=True):
+    """The contents of metrics.json."""
+
+    format: int
+    status: Status
+    engine: str
+    train: Scores = {}  # noqa: RUF012 (msgspec copies it)
+    val: Scores | None = None
+    test: Scores | None = None
+    baseline: dict[str, Scores] = {}  # noqa: RUF012
+    findings: list[Finding]
+    parameters: int = 0
+    error: str | None = None
+
+
+class History(Struct):
+    """Curves by TensorBoard tag, one value per entry of `epochs`; epoch 0 is before training.
+
+    Tags are loss/{train,val}, activations/LAYER/{mean,std,saturated,dead}, gradients/LAYER/norm
+    and updates/LAYER/ratio, with layers in the order in which they run.
+    """
+
+    epochs: list[float]
+    curves: dict[str, list[float]]
+
+    def layers(self, group: str, statistic: str) -> dict[str, list[float]]:
+        """Each layer's curve, as in `layers("activations", "dead")`."""
+        head, tail = f"{group}/", f"/{statistic}"
+        return {
+            tag.removeprefix(head).removesuffix(tail): curve
+            for tag, curve in self.curves.items()
+            if tag.startswith(head) and tag.endswith(tail)
+        }
+
+
+class Curve(Struct):
+    """The fit along the only input, in the user's units, and the points that it was fitted to."""
+
+    input_name: str
+    grid: list[float]
+    network: list[float]
+    baseline: list[float]
+    lower: list[float]  # the 90% interval; empty without held-out rows
+    upper: list[float]
+    x: list[float]
+    y: list[float]
+
+
+class Outcome(Struct):
+    """How one target was predicted: on held-out rows, or on training rows if there were none."""
+
+    actual: list[float]  # a sample of rows; empty for classes
+    predicted: list[float]
+    confusion: list[list[int]]  # [actual][predicted] over all rows; empty for a quantity
+
+
+class Record(Struct, kw_only=True):
+    metrics: Metrics
+    verdict: str  # one sentence: network against baseline
+    baseline_name: str  # "straight line", "logistic regression", ...
+    validation: str  # "leave-one-out", "5-fold", ...
+    spec: Spec
+    recipe: Recipe  # of the network that `history` follows
+    history: History
+    outcomes: list[Outcome]  # one per target; empty if the run diverged
+    curve: Curve | None
+    columns: list[tuple[str, str]]  # (column, how it was taken)
+    notes: list[str]  # what else the reader and the run decided
+    command: str
+    versions: dict[str, str]

@@ -1,0 +1,1 @@
+"""The two engines, both on Lightning's Trainer."""

@@ -29,24 +29,30 @@ class Metrics(Struct, kw_only=True, omit_defaults=True):
     format: int
     status: Status
     engine: str
-    train: Scores = {}  # noqa: RUF012 (msgspec copies it)
+    train: Scores = {}
     val: Scores | None = None
     test: Scores | None = None
-    baseline: dict[str, Scores] = {}  # noqa: RUF012
+    baseline: dict[str, Scores] = {}
     findings: list[Finding]
     parameters: int = 0
     error: str | None = None
 
 
 class History(Struct):
-    """Curves by TensorBoard tag, one value per entry of `epochs`; epoch 0 is before training.
+    """Curves by TensorBoard tag, one value per entry of `steps`, which count optimizer steps.
 
     Tags are loss/{train,val}, activations/LAYER/{mean,std,saturated,dead}, gradients/LAYER/norm
     and updates/LAYER/ratio, with layers in the order in which they run.
     """
 
-    epochs: list[float]
+    steps: list[int]  # closer together at the start, from step 1
+    steps_per_epoch: int
+    initial_loss: float  # on training rows, before the first step
     curves: dict[str, list[float]]
+
+    @property
+    def epochs(self) -> list[float]:
+        return [step / self.steps_per_epoch for step in self.steps]
 
     def layers(self, group: str, statistic: str) -> dict[str, list[float]]:
         """Each layer's curve, as in `layers("activations", "dead")`."""
@@ -93,3 +99,12 @@ class Record(Struct, kw_only=True):
     notes: list[str]  # what else the reader and the run decided
     command: str
     versions: dict[str, str]
+
+
+class Entry(Struct):
+    """One job of a sweep. Its run folder is named by `job`."""
+
+    job: int
+    settings: dict[str, str]  # each swept key, with this job's value as it would be typed
+    overrides: list[str]  # all that it takes to train this job alone
+    metrics: Metrics

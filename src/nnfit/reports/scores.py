@@ -1,0 +1,48 @@
+"""A run's errors beside its baseline's, as the terminal and the page both show them."""
+
+from dataclasses import dataclass
+
+from nnfit.record import Record, Scores
+from nnfit.reports.text import number
+from nnfit.spec import Target
+
+SPLITS = {"train": "training", "val": "held-out", "test": "test"}
+QUANTITY = {"mse": "MSE", "rmse": "RMSE"}
+CLASSES = {"accuracy": "accuracy", "log_loss": "log loss"}
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    target: Target
+    splits: list[str]
+    measures: list[str]  # repeated under each split
+    rows: list[tuple[str, list[str]]]  # the network's cells, then the baseline's
+
+
+def score_tables(record: Record) -> list[ScoreTable]:
+    """One table per target, or none if the run diverged."""
+    metrics, targets = record.metrics, record.spec.targets
+    if not metrics.train:
+        return []
+    network = {split: scores for split in SPLITS if (scores := getattr(metrics, split))}
+    models = [("network", network), (record.baseline_name, metrics.baseline)]
+
+    def cells(model: dict[str, Scores], target: Target) -> list[str]:
+        scores = [model.get(split, {}) for split in network]
+        if len(targets) > 1:
+            scores = [each.get(target.name, {}) for each in scores]
+        return [number(each.get(key)) for each in scores for key in _measures(target)]
+
+    return [
+        ScoreTable(
+            target,
+            splits=[SPLITS[split] for split in network],
+            measures=list(_measures(target).values()),
+            rows=[(name, cells(model, target)) for name, model in models if model],
+        )
+        for target in targets
+    ]
+
+
+def _measures(target: Target) -> dict[str, str]:
+    return CLASSES if target.classes else QUANTITY

@@ -1,0 +1,57 @@
+"""Numbers, names and tables as plain text."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+MISSING = "-"
+WIDTH = 100
+
+
+def is_finite(value: object) -> bool:
+    """False for None too, which is what a NaN becomes in metrics.json."""
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def number(value: float | None, digits: int = 5) -> str:
+    """`digits` significant digits, with trailing zeros kept so that columns read evenly."""
+    if value is None or not math.isfinite(value):
+        return MISSING
+    return f"{value:#.{digits}g}".removesuffix(".") if value else "0"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would move the cursor, restyle or reorder the text."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def clipped(text: str, width: int) -> str:
+    """A name for a tight place. It loses its middle, since names often differ at the end."""
+    text = printable(text)
+    if len(text) <= width:
+        return text
+    tail = width // 2
+    return f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=" " * len(indent),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def table(rows: Sequence[Sequence[str]], align: str) -> str:
+    """Lay out `rows`, with a `<` or a `>` in `align` for each column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)

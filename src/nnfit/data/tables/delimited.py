@@ -1,0 +1,202 @@
+"""Text files: cells between commas, semicolons, tabs, bars or runs of spaces."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from pandas import DataFrame, RangeIndex
+
+from nnfit.data.tables import limits
+from nnfit.data.tables.cells import looks_like_value
+from nnfit.data.tables.layout import Layout
+from nnfit.data.tables.structure import HEAD, Row, Structure, find_structure
+from nnfit.errors import UserError
+
+BLOCK = 1 << 23  # characters parsed at a time
+ONE_COLUMN = "\x1f"  # a separator that no text holds
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def stream_text(path: Path, layout: Layout) -> Iterator[DataFrame]:
+    import chardet
+
+    with pa.input_stream(path) as raw:
+        encoding = layout.encoding or chardet.detect(raw.read(200_000))["encoding"]
+    if encoding == "ascii":  # so far; the rest of the file has not been seen
+        encoding = "utf-8"
+    if encoding is None:
+        raise UserError("It is not text, a workbook or Parquet. If it is text, set data.encoding.")
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
+            yield from _stream(_blocks(file), layout)
+    except (UnicodeError, LookupError) as error:
+        raise UserError(
+            f"It cannot be read as {encoding} ({error}). Name its encoding, as in "
+            "data.encoding=cp1252, or save it as UTF-8."
+        ) from None
+
+
+def count_lines(path: Path) -> int:
+    """Count no further than the limit on rows, and hold no more than a block."""
+    lines = 0
+    with pa.input_stream(path) as raw:
+        while lines <= limits.MAX_ROWS + HEAD and (block := raw.read(BLOCK)):
+            lines += block.count(b"\n")
+    return lines
+
+
+def _stream(blocks: Iterator[str], layout: Layout) -> Iterator[DataFrame]:
+    first = next(blocks, "").removeprefix("\ufeff")
+    lines = list(islice(io.StringIO(first), HEAD))
+    separator = _separator(lines, layout)
+    structure = find_structure(dict(_records(lines, 1, separator)), layout, separator)
+    body = "".join(first.split("\n", structure.start - 1)[structure.start - 1 :])
+
+    def pieces() -> Iterator[DataFrame]:
+        start = structure.start
+        for block in filter(None, chain([body], blocks)):
+            yield _parse(block, start, separator, structure)
+            start += block.count("\n")
+
+    return structure.tidy(pieces())
+
+
+def _blocks(file: TextIO) -> Iterator[str]:
+    """Runs of whole lines that do not end inside a quoted cell."""
+    while block := file.read(BLOCK):
+        rest = [file.readline(limits.MAX_LINE)]
+        if len(rest[0]) == limits.MAX_LINE:
+            raise UserError(f"A line is longer than the limit of {limits.MAX_LINE:,} characters.")
+        quotes = block.count('"') + rest[0].count('"')
+        while quotes % 2 and len(rest) < 1000:  # a stray quote is never closed
+            rest.append(file.readline(limits.MAX_LINE))
+            quotes += rest[-1].count('"')
+        block = "".join([block, *rest]).replace("\0", "").removesuffix("\x1a")
+        yield block if block.endswith("\n") else block + "\n"
+
+
+def _separator(lines: list[str], layout: Layout) -> str:
+    if layout.separator is not None:
+        separator = _SPELLED.get(layout.separator, layout.separator)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+            raise UserError(
+                f"data.separator={layout.separator} is not allowed. "
+                "Give one character, or one of: tab, space, comma, semicolon."
+            )
+        return separator
+    if lines and (declared := re.fullmatch(r"sep=([,;\t|])\n", lines[0])):  # Excel's convention
+        return declared[1]
+    from clevercsv import Detector
+
+    lines = [line for line in lines if line.strip()]
+    sample = [line[:1000].strip(" \n") + "\n" for line in lines[-30:]]  # titles lie further up
+    dialect = Detector().detect("".join(sample), delimiters=",;\t| ") if sample else None
+    found = [dialect.delimiter] if dialect and dialect.delimiter else []
+    for separator in dict.fromkeys([*found, "\t", ";", ",", "|", " "]):
+        rows = [row for _, row in _records(lines, 1, separator)]
+        if separator == "\t" and _is_aligned(rows):
+            return " "
+        if _splits(rows, separator) and not (separator == "," and _is_decimal(lines, layout)):
+            return separator
+    return ONE_COLUMN
+
+
+def _splits(rows: list[Row], separator: str) -> bool:
+    """Whether the separator makes a table of the rows, and does not just occur in their text."""
+    later = rows[len(rows) // 2 :]
+    if separator != " ":
+        return 2 * sum(len(row) > 1 for row in later) >= max(len(later), 1)
+    if not later:
+        return False
+    width, count = Counter(map(len, later)).most_common(1)[0]
+    one_name = len(rows[0]) == 1 and looks_like_value(" ".join(later[0])) and ":" in later[0][-1]
+    has_values = any(looks_like_value(cell) for cell in later[0])
+    regular = count >= 0.6 * len(later) if has_values else {len(row) for row in rows} == {width}
+    return width > 1 and regular and not one_name
+
+
+def _is_aligned(rows: list[Row]) -> bool:
+    """Whether tabs and spaces together line the columns up, so that a cell has several numbers."""
+    cells = rows[-1] if rows else []
+    return any("  " in cell and all(map(looks_like_value, cell.split())) for cell in cells)
+
+
+def _is_decimal(lines: list[str], layout: Layout) -> bool:
+    """Whether the commas lie inside the numbers of a single column."""
+    numbers = [re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", line.strip()) for line in lines]
+    named = "," not in lines[0] or (layout.decimal == "," and bool(numbers[0]))
+    return named and all(numbers[1:])
+
+
+def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, Row]]:
+    """Each record with the number of its first line."""
+    if separator == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    done = 0
+    while done < len(lines):
+        offset, rest = done, map(lines.__getitem__, range(done, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield start + done, [cell.strip() for cell in cells]
+                done = offset + reader.line_num
+        except csv.Error:  # a stray quote is part of the text, and must not swallow later rows
+            yield start + done, [cell.strip() for cell in lines[done].split(separator)]
+            done += 1
+
+
+def _parse(block: str, start: int, separator: str, structure: Structure) -> DataFrame:
+    """Arrow parses a block of regular rows. Python's reader, which is slower, takes the others."""
+    if separator == " ":
+        block = "".join(" ".join(line.split()) + "\n" for line in io.StringIO(block))
+    if separator == " " or f'{separator} "' not in block:
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(block.encode()),
+                pyarrow.csv.ReadOptions(column_names=structure.names, block_size=8 * BLOCK),
+                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(structure.names, pa.large_string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            if len(table) == block.count("\n"):
+                if any(space in block for space in {" ", "\t"} - {separator}):
+                    table = pa.table([_trim(cells) for cells in table.columns], structure.names)
+                return table.to_pandas().set_axis(RangeIndex(start, start + len(table)))
+    records = dict(_records(list(io.StringIO(block)), start, separator))
+    width = len(structure.names)
+    for number, row in records.items():
+        if len(row) != width:
+            records[number] = _pad(row, width, number, separator)
+    return DataFrame(records.values(), list(records), structure.names, dtype="str").replace(
+        "", None
+    )
+
+
+def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def _pad(row: Row, width: int, number: int, separator: str) -> Row:
+    if row and re.match(r"#( |$)", row[0]):
+        return [""] * width
+    # Between spaces, nothing shows which of a short row's cells is the absent one.
+    short = separator == " " and len(row) < width and any(map(looks_like_value, row))
+    if short or any(row[width:]):
+        raise UserError(
+            f"Row {number} has {len(row)} cells, but the table has {width} columns. Put quotes "
+            "around a cell that holds the separator, write NA for a gap, or set data.separator."
+        )
+    return (row + [""] * width)[:width]

@@ -1,0 +1,92 @@
+"""What a user can say about a file's layout, and how columns are named and found."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self, TypeVar
+
+from msgspec import Struct
+from pandas import DataFrame
+
+from nnfit import config
+from nnfit.errors import UserError
+
+T = TypeVar("T")
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    """How a table lies in its file. `None` leaves a setting to be read off the file."""
+
+    sheet: str | int | None = None
+    header: bool | None = None
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    names: tuple[str, ...] = ()  # of the training file, which help to recognise a header
+
+    @classmethod
+    def of(cls, options: config.Data) -> Self:
+        return cls(
+            sheet=options.sheet,
+            header=options.header,
+            separator=options.separator,
+            decimal=options.decimal,
+            encoding=options.encoding,
+        )
+
+
+def find_column(frame: DataFrame, wanted: str | int, key: str) -> str:
+    """The column that the option `key` means: a name, a position counted from 1, or "last"."""
+    names = [str(name) for name in frame.columns]
+    if (name := match_name(str(wanted), names)) is not None:
+        return name
+    position = str(len(names)) if wanted == "last" else str(wanted)
+    if position.isdecimal() and 1 <= int(position) <= len(names):
+        return names[int(position) - 1]
+    hint = " If the first row holds the names, add data.header=true." if headerless(names) else ""
+    raise UserError(f"{key}={wanted} is not a column. Choose from: {listing(names)}.{hint}")
+
+
+def match_name(wanted: str, names: Sequence[str]) -> str | None:
+    """`wanted` itself, or the only name that differs from it just in case and spacing."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if loosely(name) == loosely(wanted)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def loosely(name: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def unique_names(header: Iterable[object]) -> list[str]:
+    """Column names as text. A blank one becomes `column_N`, and a repeat gains its position."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = " ".join(str(cell).split()) or f"column_{position}"
+        while name in names:
+            name += f"_{position}"
+        names[name] = None
+    return list(names)
+
+
+def with_text_names(frame: DataFrame) -> DataFrame:
+    return frame.set_axis(unique_names(frame.columns), axis="columns")
+
+
+def headerless(names: Sequence[str]) -> bool:
+    """Whether the names only count the columns, in this package's way or in pandas'."""
+    counted = [str(position) for position in range(len(names))]
+    return list(names) in (unique_names([""] * len(names)), counted)
+
+
+def listing(items: Sequence[object], most: int = 40) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
+
+
+def several(option: T | tuple[T, ...] | None) -> tuple[T, ...]:
+    """An option that takes one value or a list, as a tuple."""
+    if option is None:
+        return ()
+    return tuple(option) if isinstance(option, tuple | list) else (option,)

@@ -1,0 +1,30 @@
+"""The largest and smallest tables that are accepted for training."""
+
+from nnfit.errors import UserError
+
+MIN_ROWS = 5
+MAX_ROWS = 20_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 500_000_000
+MAX_CLASSES = 1_000
+MAX_TEXT_BYTES = 4 * 10**9
+MAX_WORKBOOK_BYTES = 200 * 10**6  # a workbook is unpacked whole, to many times its size
+MAX_LINE = 4_000_000  # characters
+
+
+def check_shape(rows: int, columns: int) -> None:
+    for count, limit, noun in (
+        (columns, MAX_COLUMNS, "columns"),
+        (rows, MAX_ROWS, "rows"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise UserError(f"The table has more than {limit:,} {noun}, which is the limit.")
+
+
+def check_bytes(size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(
+            f"The file is {size / 1e6:,.0f} MB, and the limit for its format is "
+            f"{limit / 1e6:,.0f} MB. Save it as Parquet, or use a sample of its rows."
+        )

@@ -46,7 +46,7 @@ def _scores(entry: Entry) -> dict[str, float]:
 
 
 def _flatten(tree: Scores, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}_")

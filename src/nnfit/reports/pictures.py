@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from nnfit.record import Curve, Outcome, Record
 from nnfit.reports.figures import png, styled_figure
 from nnfit.reports.palette import BLUE, GREY, INK, ORANGE
+from nnfit.reports.scores import judged_rows
 from nnfit.reports.text import clipped
 from nnfit.spec import Target
 
@@ -16,7 +17,7 @@ MAX_COUNTED_CLASSES = 6  # each piece of text costs a millisecond
 def fit_picture(record: Record) -> bytes:
     """A PNG of how the first target was fitted."""
     target = record.spec.targets[0]
-    rows = "held-out rows" if record.metrics.val else "training rows"
+    title = f"{clipped(target.name, 40)}, {judged_rows(record)}"
     with styled_figure(6.4, 4.4) as figure:
         # Fixed margins, and a title at a fixed height: fitting either draws everything twice.
         axes = figure.add_axes((0.14, 0.13, 0.83, 0.78))
@@ -27,11 +28,9 @@ def fit_picture(record: Record) -> bytes:
             title = f"No fit to show: the run's status is {record.metrics.status}"
             axes.set_axis_off()
         elif target.classes:
-            title = f"{clipped(target.name, 40)}, {rows}"
             axes.set_position((0.22, 0.22, 0.75, 0.69))
             _draw_confusion(axes, record.outcomes[0], target)
         else:
-            title = f"{clipped(target.name, 40)}, {rows}"
             _draw_agreement(axes, record.outcomes[0])
         axes.set_title(title, y=1.0)
         return png(figure)

@@ -1,6 +1,7 @@
 """A run's errors beside its baseline's, as the terminal and the page both show them."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from nnfit.record import Record, Scores
 from nnfit.reports.text import number
@@ -14,8 +15,7 @@ CLASSES = {"accuracy": "accuracy", "log_loss": "log loss"}
 @dataclass(frozen=True)
 class ScoreTable:
     target: Target
-    splits: list[str]
-    measures: list[str]  # repeated under each split
+    columns: list[tuple[str, str]]  # as in ("held-out", "RMSE")
     rows: list[tuple[str, list[str]]]  # the network's cells, then the baseline's
 
 
@@ -36,12 +36,16 @@ def score_tables(record: Record) -> list[ScoreTable]:
     return [
         ScoreTable(
             target,
-            splits=[SPLITS[split] for split in network],
-            measures=list(_measures(target).values()),
+            columns=list(product(map(SPLITS.__getitem__, network), _measures(target).values())),
             rows=[(name, cells(model, target)) for name, model in models if model],
         )
         for target in targets
     ]
+
+
+def judged_rows(record: Record) -> str:
+    """The rows that `record.outcomes` come from."""
+    return "held-out rows" if record.metrics.val else "training rows"
 
 
 def _measures(target: Target) -> dict[str, str]:

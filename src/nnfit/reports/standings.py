@@ -14,6 +14,7 @@ from nnfit.reports.text import count, is_finite, number
 
 # Sweeping one of these changes what the loss measures.
 QUESTION_KEYS = ("data", "data.path", "data.target", "data.task", "validation")
+MANY_SETTINGS = 20
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ class Standings:
             said.append("Some of its seeds diverged or failed, and no setting did without that.")
         if self.split == "train":
             said.append("No job was validated, so this ranks training error and favours overfits.")
+        elif len(self.groups) >= MANY_SETTINGS:
+            said.append("The best of this many settings owes some of its score to luck.")
         if mixed := [key for key in QUESTION_KEYS if len(self.values(key)) > 1]:
             said.append(f"Jobs differ in {', '.join(mixed)}, so their errors may not compare.")
         return [sentence for sentence in said if sentence]

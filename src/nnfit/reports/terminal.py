@@ -54,7 +54,7 @@ def _columns(columns: list[tuple[str, str]]) -> str:
 
 
 def _scores(scores: ScoreTable) -> str:
-    header = [f"{split} {measure}" for split in scores.splits for measure in scores.measures]
+    header = [f"{split} {measure}" for split, measure in scores.columns]
     rows = [[name, *cells] for name, cells in scores.rows]
     return table([[clipped(scores.target.name, 30), *header], *rows], "<" + ">" * len(header))
 

@@ -1,11 +1,14 @@
 """Numbers, names and tables as plain text."""
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 
 MISSING = "-"
 WIDTH = 100
+# Controls, line separators, overrides of the writing direction, and the surrogates of a bad path.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def is_finite(value: object) -> bool:
@@ -26,7 +29,7 @@ def count(amount: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out the characters that would move the cursor, restyle or reorder the text."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def clipped(text: str, width: int) -> str:

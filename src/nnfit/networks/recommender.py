@@ -1,0 +1,37 @@
+"""A network for ratings: (B, 2) user and item codes -> (B, out_features)."""
+
+import torch
+from torch import Tensor, nn
+
+from nnfit.networks.layers import hidden_layers
+from nnfit.recipe import Architecture
+from nnfit.spec import Pairs, Spec
+
+
+class Recommender(nn.Module):
+    """Global, user and item biases, plus the dot product of two embeddings and an MLP on both."""
+
+    def __init__(self, spec: Spec, design: Architecture) -> None:
+        super().__init__()
+        assert isinstance(spec.inputs, Pairs)
+        self.user_embedding = table(spec.inputs.users, design.embedding, std=0.01)
+        self.item_embedding = table(spec.inputs.items, design.embedding, std=0.01)
+        self.user_bias = table(spec.inputs.users, 1, std=0.0)
+        self.item_bias = table(spec.inputs.items, 1, std=0.0)
+        self.global_bias = nn.Parameter(torch.zeros(1))
+        self.mlp = nn.Sequential(hidden_layers(2 * design.embedding, design))
+        self.output_linear = nn.Linear(design.widths[-1], spec.out_features)
+
+    def forward(self, pairs: Tensor) -> Tensor:
+        users, items = pairs.unbind(dim=1)
+        user, item = self.user_embedding(users), self.item_embedding(items)  # (B, D)
+        biases = self.global_bias + self.user_bias(users) + self.item_bias(items)  # (B, 1)
+        match = (user * item).sum(dim=1, keepdim=True)
+        return biases + match + self.output_linear(self.mlp(torch.cat([user, item], dim=1)))
+
+
+def table(codes: int, features: int, std: float) -> nn.Embedding:
+    """A row per code. The unknown code's row starts at zero, which leaves only what is known."""
+    weight = std * torch.randn(codes, features)
+    weight[0] = 0
+    return nn.Embedding.from_pretrained(weight, freeze=False)

@@ -1,0 +1,121 @@
+"""Networks for text: (B, T) token ids, padded on the right with 0 -> (B, out_features).
+
+Padding never reaches a prediction. Masks see to that, because packed sequences do not export.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from nnfit.networks.layers import ACTIVATIONS, dense_norm
+from nnfit.recipe import Architecture, Pool
+from nnfit.spec import Spec, Tokens
+
+CELLS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
+
+
+class TextNetwork(nn.Module):
+    """Embeds the tokens, passes them through a block per width, and pools over the text."""
+
+    def __init__(
+        self, spec: Spec, design: Architecture, block: "type[ConvBlock | RecurrentBlock]"
+    ) -> None:
+        super().__init__()
+        assert isinstance(spec.inputs, Tokens)
+        self.embedding = nn.Embedding(spec.inputs.vocabulary, design.embedding)
+        # A rare word gets few updates, so PyTorch's N(0, 1) start would stay in it as noise.
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.blocks = nn.ModuleList()
+        features = design.embedding
+        for width in design.widths:
+            self.blocks.append(layer := block(features, width, design))
+            features = layer.out_features
+        self.pool = TextPool(design.pool)
+        # After pooling, where batch statistics hold no padding.
+        self.norm = nn.Identity() if design.norm == "none" else dense_norm(design.norm, features)
+        self.dropout = nn.Dropout(design.dropout)
+        self.output_linear = nn.Linear(features, spec.out_features)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        # An empty text counts as its first pad, so that there is always something to pool.
+        lengths = (tokens != 0).sum(dim=1, keepdim=True).clamp(min=1)  # (B, 1)
+        present = torch.arange(tokens.shape[1], device=tokens.device) < lengths  # (B, T)
+        x = self.embedding(tokens)  # (B, T, D)
+        for block in self.blocks:
+            x = block(x, present)
+        return self.output_linear(self.dropout(self.norm(self.pool(x, present))))
+
+
+class TextCNN(TextNetwork):
+    def __init__(self, spec: Spec, design: Architecture) -> None:
+        super().__init__(spec, design, ConvBlock)
+
+
+class Recurrent(TextNetwork):
+    """Stacked `rnn`, `lstm` or `gru` layers, as `design.name` says."""
+
+    def __init__(self, spec: Spec, design: Architecture) -> None:
+        super().__init__(spec, design, RecurrentBlock)
+
+
+class ConvBlock(nn.Module):
+    """A convolution over each token and its two neighbours: (B, T, D) -> (B, T, width)."""
+
+    def __init__(self, in_features: int, width: int, design: Architecture) -> None:
+        super().__init__()
+        self.out_features = width
+        self.dropout = nn.Dropout(design.dropout)
+        self.conv = nn.Conv1d(in_features, width, kernel_size=3, padding=1)
+        self.activation = ACTIVATIONS[design.activation]()
+
+    def forward(self, x: Tensor, present: Tensor) -> Tensor:
+        # Zeroed padding looks the same as the convolution's own border.
+        x = self.dropout(x) * present[..., None]
+        return self.activation(self.conv(x.mT).mT)
+
+
+class RecurrentBlock(nn.Module):
+    """One recurrent layer: (B, T, D) -> (B, T, width), or 2 * width if bidirectional."""
+
+    def __init__(self, in_features: int, width: int, design: Architecture) -> None:
+        super().__init__()
+        cell = CELLS[design.name]
+        self.out_features = 2 * width if design.bidirectional else width
+        self.dropout = nn.Dropout(design.dropout)
+        self.forwards = cell(in_features, width, batch_first=True)
+        # PyTorch's own reverse direction would read the padding before the text.
+        self.backwards = (
+            cell(in_features, width, batch_first=True) if design.bidirectional else None
+        )
+        self.activation = ACTIVATIONS[design.activation]()
+
+    def forward(self, x: Tensor, present: Tensor) -> Tensor:
+        x = self.dropout(x)
+        states, _ = self.forwards(x)
+        if self.backwards is not None:
+            reversed_states, _ = self.backwards(reverse(x, present))
+            states = torch.cat([states, reverse(reversed_states, present)], dim=2)
+        return self.activation(states)
+
+
+class TextPool(nn.Module):
+    """One value per feature from the tokens that are present: (B, T, D) -> (B, D)."""
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, x: Tensor, present: Tensor) -> Tensor:
+        present = present[..., None]
+        if self.pool == "average":
+            return (x * present).sum(dim=1) / present.sum(dim=1)
+        scores = x.masked_fill(~present, -torch.inf)
+        if self.pool == "max":
+            return scores.max(dim=1).values
+        return (x * scores.softmax(dim=1)).sum(dim=1)
+
+
+def reverse(x: Tensor, present: Tensor) -> Tensor:
+    """Each text back to front, with its padding still on the right: (B, T, D) -> (B, T, D)."""
+    steps = torch.arange(x.shape[1], device=x.device)
+    order = torch.where(present, present.sum(dim=1, keepdim=True) - 1 - steps, steps)  # (B, T)
+    return x.gather(1, order[..., None].expand_as(x))

@@ -1,0 +1,82 @@
+# Every key is described in docs/configuration.md. `null` and `auto` leave a value to be chosen
+# for the data. Later entries of this list win over earlier ones, and the command line over all.
+defaults:
+  - _self_
+  - model: mlp
+  - activation: tanh
+  - optimizer: adam
+  - schedule: auto
+  - loss: auto
+  - accelerator: auto
+  - validation: auto
+  - data: thermometer
+  - experiment: null
+  - override hydra/sweeper: nnfit
+  - override hydra/launcher: nnfit
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+engine: auto  # auto, stacked or standard
+resume: null  # the folder of a run or a sweep to finish
+
+# Each section has the same keys whichever option is chosen, so that a sweep can cross them freely.
+model:
+  width: 13  # units of each hidden layer, or a list with one width per layer
+  depth: 1
+  dropout: null
+  norm: null  # none, batch or layer; for images also instance or group
+  init: null  # default, xavier or kaiming
+  pool: null  # max, average or adaptive
+  embedding: null
+  bidirectional: null
+  replicas: null  # networks from different seeds, averaged
+  source: null  # your own nn.Module, as module.Class
+  start_from: null  # an earlier run's folder
+  freeze: []
+
+optimizer:
+  lr: null
+  weight_decay: null
+  momentum: null
+  beta2: null
+
+loss:
+  delta: null
+  alpha: null
+  gamma: null
+
+validation:
+  folds: 5
+  share: null
+  seed: 0
+
+data:
+  path: null
+  test_path: null
+  target: null
+  batch_size: null
+
+trainer:
+  max_epochs: 5000
+  patience: null  # epochs without a better held-out loss before stopping
+  gradient_clip_val: null
+  precision: auto  # auto, bf16, 32 or 64
+  compile: auto
+  devices: 1
+  num_nodes: 1
+  record: true  # activation and gradient statistics
+  checkpoint_seconds: 30
+
+hydra:
+  job:
+    name: train
+    chdir: false
+  output_subdir: null  # nnfit writes .hydra/ itself, once it knows that the folder is free
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${nnfit.unique:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${nnfit.unique:}-sweep
+    subdir: ${hydra.job.num}
+  help:
+    app_name: nnfit train

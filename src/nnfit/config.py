@@ -16,6 +16,7 @@ Widths = Annotated[tuple[Width, ...], Meta(min_length=1, max_length=256)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Column = str | int  # a name, or a position counted from 1
 ColumnKind = Literal["number", "category", "date"]
 
@@ -103,6 +104,7 @@ class Validation(Section, frozen=True):
     name: Literal["auto", "none", "holdout", "kfold", "loo"]
     folds: Annotated[int, Meta(ge=2, le=100)] = 5
     share: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    seed: Seed = 0
 
 
 class Trainer(Section, frozen=True):
@@ -128,7 +130,8 @@ class Config(Section, frozen=True):
     validation: Validation
     trainer: Trainer
     engine: Literal["auto", "stacked", "standard"]
-    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+    seed: Seed
+    resume: str | None = None
 
 
 def check(tree: dict[str, Any]) -> Config:
@@ -146,7 +149,9 @@ def check(tree: dict[str, Any]) -> Config:
         if isinstance(kind, inspect.StructType):
             keys = ", ".join(field.name for field in kind.fields)
             raise UserError(f"{error}. Its keys are: {keys}.") from None
-        raise UserError(f"{'.'.join(path)}={value} is not allowed. Give {_allowed(kind)}.") from None
+        raise UserError(
+            f"{'.'.join(path)}={value} is not allowed. Give {_allowed(kind)}."
+        ) from None
 
 
 def _allowed(kind: inspect.Type) -> str:

@@ -1,6 +1,7 @@
 """What a run found, as plain data: everything that its diagnosis and its report are made from."""
 
-from typing import Any, Literal
+import math
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
@@ -38,6 +39,13 @@ class Metrics(Struct, kw_only=True, omit_defaults=True):
     error: str | None = None
 
 
+class Reading(Struct):
+    """What was seen at one step, by TensorBoard tag."""
+
+    scalars: dict[str, float]
+    histograms: dict[str, list[float]] = {}  # least, greatest, then the counts of equal bins
+
+
 class History(Struct):
     """Curves by TensorBoard tag, one value per entry of `steps`, which count optimizer steps.
 
@@ -49,6 +57,12 @@ class History(Struct):
     steps_per_epoch: int
     initial_loss: float  # on training rows, before the first step
     curves: dict[str, list[float]]
+
+    @classmethod
+    def of(cls, readings: dict[int, Reading], steps_per_epoch: int, initial_loss: float) -> Self:
+        tags = dict.fromkeys(tag for reading in readings.values() for tag in reading.scalars)
+        curves = {tag: [r.scalars.get(tag, math.nan) for r in readings.values()] for tag in tags}
+        return cls(list(readings), steps_per_epoch, initial_loss, curves)
 
     @property
     def epochs(self) -> list[float]:

@@ -63,3 +63,10 @@ class Spec(Struct, frozen=True):
         """Each target's columns of the network's output."""
         edges = accumulate((target.width for target in self.targets), initial=0)
         return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def rows_at_once(inputs: Inputs) -> int:
+    """How many rows to put through a network that is not training, to stay in the cache."""
+    if isinstance(inputs, Images):
+        return max(2**17 // (inputs.height * inputs.width), 1)
+    return 128 if isinstance(inputs, Tokens) else 4096

@@ -51,6 +51,11 @@ class Encoder(Struct, frozen=True, tag=True):
     def inputs(self) -> Inputs:
         raise NotImplementedError
 
+    @property
+    def lone_input(self) -> str | None:
+        """The input's name if there is only one and it is a number, so the fit can be drawn."""
+        return None
+
     def scaler(self) -> Scaler:
         """A new scaler, not yet fitted, whose buffers already have their final shapes."""
         raise NotImplementedError

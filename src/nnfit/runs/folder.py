@@ -1,7 +1,8 @@
 """The files of a run's or a sweep's folder, and who may write there."""
 
+import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,7 +32,7 @@ class Launch(Struct):
     overrides: list[str]
     directory: str  # what relative paths start from
     multirun: bool
-    data: dict[str, str] = {}  # a digest of each data set that was read
+    data: str = ""  # a checksum of the rows that a run trains on
     format: int = FORMAT
 
 
@@ -67,9 +68,30 @@ def is_finished(folder: Path) -> bool:
     return (folder / METRICS).exists() and read_metrics(folder).status in ("ok", "diverged")
 
 
+def shortened(folder: Path) -> Path:
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+
+
+def remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def resume_hint(folder: Path) -> str:
+    return f"To go on: nnfit train {shlex.quote(f'resume={folder}')}"
+
+
 def job_folders(sweep: Path) -> list[Path]:
     jobs = (path for path in sweep.iterdir() if path.name.isdecimal() and path.is_dir())
     return sorted(jobs, key=lambda path: int(path.name))
+
+
+def check_free(folder: Path) -> None:
+    if any((folder / name).exists() for name in (LAUNCH, METRICS, MODEL)):
+        raise UserError(
+            f"{folder} already holds a run. Choose another folder, "
+            f"or continue an unfinished run with resume={folder}."
+        )
 
 
 @contextmanager
@@ -82,13 +104,13 @@ def claimed(folder: Path, *, resuming: bool) -> Iterator[None]:
     except Timeout:
         raise UserError(f"{folder} is in use by another nnfit process.") from None
     try:
-        if not resuming and any((folder / name).exists() for name in (LAUNCH, METRICS, MODEL)):
-            raise UserError(
-                f"{folder} already holds a run. Choose another folder, "
-                f"or continue an unfinished run with resume={folder}."
-            )
+        if not resuming:
+            check_free(folder)
         yield
     finally:
+        if not (folder / LAUNCH).exists():  # nothing began, so nothing stays
+            (folder / ".lock").unlink(missing_ok=True)
+            remove_if_empty(folder)
         lock.release()
 
 

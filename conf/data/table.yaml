@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  - /sized_to_data
+  - /table_layout@data
+  - override /model: auto
+  - override /activation: auto
+  - override /optimizer: auto
+
+data:
+  name: table
+  task: auto  # auto, regression or classification
+  inputs: null
+  drop: []
+  types: {}  # column: number, category or date
+  dayfirst: null
+  standardize: true
+  group: null  # rows that share this column's value stay in one fold
+  time: null  # hold out the latest rows by this column

@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - /sized_to_data
+  - /table_layout@data
+  - override /model: auto
+  - override /activation: auto
+  - override /optimizer: auto
+
+data:
+  name: text
+  text: null
+  task: auto
+  augment: true

@@ -1,0 +1,2 @@
+name: thermometer
+input_scale: 0.1

@@ -1,0 +1,2 @@
+_target_: hydra_plugins.nnfit_sweep.local.LocalLauncher
+workers: null  # processes; by default one per core

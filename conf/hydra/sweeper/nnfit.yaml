@@ -1,0 +1,3 @@
+_target_: hydra_plugins.nnfit_sweep.grid.GridSweeper
+max_batch_size: null
+params: null

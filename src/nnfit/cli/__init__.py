@@ -1,0 +1,58 @@
+"""The `nnfit` command."""
+
+import gc
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from nnfit.errors import UserError
+
+USAGE = """\
+nnfit fits neural networks to data and tells the truth about the fit.
+
+  nnfit train [-m] [KEY=VALUE ...]                  train, or with -m sweep; see nnfit train --help
+  nnfit predict run=DIR input=FILE output=FILE.csv  predict new rows
+  nnfit export run=DIR format=onnx output=FILE      write one ONNX or pt2 file
+  nnfit inspect [run=DIR | KEY=VALUE ...]           list a network's layers
+  nnfit report run=DIR                              draw a run's or a sweep's report
+  nnfit lesson NAME                                 compute and draw one idea"""
+
+COMMANDS = {
+    "train": "training",
+    "predict": "using",
+    "export": "using",
+    "inspect": "looking",
+    "report": "looking",
+    "lesson": "looking",
+}
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    # Importing torch and Lightning makes millions of objects and no garbage. Scanning them, while
+    # they load and again at exit, would take a quarter of a short run.
+    gc.set_threshold(200_000, 20, 50)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    code = run(sys.argv[1:] if arguments is None else arguments)
+    gc.freeze()
+    sys.exit(code)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit code: 0, 1 for a run that did not end well, 2 for bad input, 130 if interrupted."""
+    name, *rest = arguments or ["--help"]
+    if name in ("-h", "--help") or (name != "train" and {"-h", "--help"} & set(rest)):
+        print(USAGE)
+        return 0
+    try:
+        if name not in COMMANDS:
+            raise UserError(f"{name} is not a command. Choose from: {', '.join(COMMANDS)}.")
+        return getattr(import_module(f"nnfit.cli.{COMMANDS[name]}"), name)(rest) or 0
+    except KeyboardInterrupt:
+        return 130
+    except (UserError, OSError) as error:
+        if os.environ.get("NNFIT_DEBUG"):
+            raise
+        print(f"Error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1

@@ -1,0 +1,31 @@
+"""The data sources by name. Each is imported when it is asked for, with the libraries it needs."""
+
+from importlib import import_module
+from typing import Any
+
+import msgspec
+
+from nnfit import config
+from nnfit.data.dataset import Dataset, Encoder
+from nnfit.errors import UserError
+
+# data.name -> the module that has `load(options) -> Dataset`, and its encoder's class
+SOURCES = {
+    "thermometer": ("nnfit.data.thermometer", "ThermometerEncoder"),
+    "table": ("nnfit.data.tables", "TableEncoder"),
+    "images": ("nnfit.data.images", "ImageEncoder"),
+    "text": ("nnfit.data.text", "TextEncoder"),
+    "ratings": ("nnfit.data.ratings", "RatingsEncoder"),
+}
+
+
+def load(options: config.Data) -> Dataset:
+    if options.name not in SOURCES:
+        raise UserError(f"data={options.name} is not known. Choose from: {', '.join(SOURCES)}.")
+    return import_module(SOURCES[options.name][0]).load(options)
+
+
+def decode_encoder(saved: dict[str, Any]) -> Encoder:
+    """Only the classes listed above can be named by a file."""
+    modules = {encoder: module for module, encoder in SOURCES.values()}
+    return msgspec.convert(saved, getattr(import_module(modules[saved["type"]]), saved["type"]))

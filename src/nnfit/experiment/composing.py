@@ -1,0 +1,142 @@
+"""Hydra's side of a run: where conf/ is, composing from it, and the .hydra/ folder."""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from msgspec.structs import fields
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from nnfit.config import Config, check
+from nnfit.errors import UserError
+from nnfit.runs.files import write
+from nnfit.runs.folder import LAUNCH, Launch, write_json
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package once it is installed, and beside src/ in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+# Two runs started in the same second would otherwise share a folder. Drawn once per process, since
+# Hydra resolves a sweep's folder anew for every job.
+_UNIQUE = secrets.token_hex(3)
+OmegaConf.register_new_resolver("nnfit.unique", lambda: _UNIQUE, replace=True)
+
+Tree = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Composed:
+    """One job's config, as plain data."""
+
+    tree: Tree  # resolved, without its `hydra` node
+    hydra: Tree
+    overrides: list[str]
+
+    @classmethod
+    def of(cls, config: DictConfig, hydra: DictConfig) -> Self:
+        tree = {key: _plain(config, key) for key in map(str, config) if key != "hydra"}
+        return cls.from_trees(tree, OmegaConf.to_container(hydra))  # type: ignore[arg-type]
+
+    @classmethod
+    def from_trees(cls, tree: Tree, hydra: Tree) -> Self:
+        return cls(tree, hydra, without_resume(hydra["overrides"]["task"]))
+
+    @cached_property
+    def config(self) -> Config:
+        return check(self.tree)
+
+    def write(self, folder: Path, checksum: str = "") -> None:
+        """Hydra would write .hydra/ itself, but before anything could protect an earlier run."""
+        (folder / ".hydra").mkdir(parents=True, exist_ok=True)
+        tree = self.tree | {"resume": None}
+        contents = {"config": tree, "hydra": {"hydra": self.hydra}, "overrides": self.overrides}
+        for name, content in contents.items():
+            write(folder / ".hydra" / f"{name}.yaml", _as_yaml(content))
+        write_json(folder / LAUNCH, Launch(self.overrides, str(Path.cwd()), False, checksum))
+
+
+def compose(overrides: Sequence[str]) -> tuple[Composed, Path]:
+    """A config and the folder that it names, leaving alone any Hydra app of the caller's."""
+    setup_globals()
+    loader = ConfigLoaderImpl(create_config_search_path(str(CONF)))
+    with plain_errors():
+        config = loader.load_configuration("config", list(overrides), RunMode.RUN)
+        return Composed.of(config, config.hydra), Path(config.hydra.run.dir)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn Hydra's complaints about a command line into short ones that say what is allowed."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        choices = f" Choose from: {', '.join(error.options)}." if error.options else ""
+        raise UserError(f"{group}={option} is not known.{choices}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        message = (str(error) or str(error.__cause__)).partition("\n")[0]
+        if unknown := re.match(r"Could not override '([^'@]+)'", message):
+            message = f"{unknown[1]} is not a setting here. {_keys_near(unknown[1])}"
+        elif isinstance(error, OverrideParseException):
+            message = f"{error.override} cannot be read as KEY=VALUE: {message}"
+        elif message.startswith("Ambiguous value"):
+            message += ". To sweep over the values add -m; for a list write [a,b]."
+        raise UserError(message) from None
+
+
+def _keys_near(key: str) -> str:
+    sections = {field.name: field.type for field in fields(Config)}
+    section = key.partition(".")[0]
+    keys = [f"{section}.{name}" for name in getattr(sections.get(section), "__struct_fields__", ())]
+    if key in keys:
+        return "It belongs to another kind of data; choose that with data=."
+    return f"Choose from: {', '.join(keys[1:] or [*sections, 'experiment'])}."
+
+
+def without_resume(overrides: Sequence[str]) -> list[str]:
+    return [line for line in overrides if not line.startswith("resume=")]
+
+
+def value_of(override: str) -> Any:
+    with plain_errors():
+        return OverridesParser.create().parse_override(override).value()
+
+
+def quote(text: str) -> str:
+    """`text` as a value that Hydra's override grammar, and then OmegaConf, read back unchanged."""
+    if re.fullmatch(r"[A-Za-z_/][\w/.-]*", text, re.ASCII) and not _RESERVED.fullmatch(text):
+        return text
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + m[2].replace("'", "\\'"), text) + "'"
+
+
+_RESERVED = re.compile("null|true|false|inf|nan", re.IGNORECASE)
+
+
+def _plain(config: DictConfig, key: str) -> Any:
+    value = config[key]
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+class _Dumper(yaml.CSafeDumper):
+    """Writes Hydra's enumerations by name, as OmegaConf does, in a fraction of its time."""
+
+
+_Dumper.add_multi_representer(RunMode, lambda dumper, mode: dumper.represent_str(mode.name))
+
+
+def _as_yaml(content: object) -> str:
+    return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,105 @@
+"""One run and its folder, from the first file written there to the last."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from nnfit.errors import UserError
+from nnfit.experiment.board import Board
+from nnfit.experiment.composing import Composed
+from nnfit.experiment.illustration import illustrate
+from nnfit.experiment.plan import Plan
+from nnfit.experiment.results import Result, conclude, describe
+from nnfit.inference.recommend import save_rated
+from nnfit.record import FORMAT, Metrics, Status
+from nnfit.runs import folder as files
+from nnfit.spec import Pairs
+from nnfit.training.logbook import Logbook
+from nnfit.training.session import Session
+from nnfit.training.stacked.engine import fit_stacked
+from nnfit.training.stacked.stacks import form_stacks
+from nnfit.training.standard import fit_standard
+
+
+@dataclass(eq=False)
+class Run:
+    folder: Path
+    composed: Composed
+    plan: Plan
+    swept: Mapping[str, str] = field(default_factory=dict)
+    books: list[Logbook] = field(default_factory=list)
+
+    def check_unchanged(self) -> None:
+        """Before resuming."""
+        path = self.folder / files.LAUNCH
+        if path.exists() and files.read_launch(self.folder).data != self.plan.study.checksum:
+            raise UserError(
+                f"The data has changed since {self.folder} was started, so it cannot be resumed. "
+                "Restore the data, or start a new run."
+            )
+
+    def begin(self) -> None:
+        self.composed.write(self.folder, self.plan.study.checksum)
+        for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
+            (self.folder / name).unlink(missing_ok=True)
+        self._board = Board(self.folder)
+        self.books = [Logbook(job, self._board.follow) for job in self.plan.jobs]
+        recipes = "; ".join(describe(job.recipe) for job in self.plan.jobs)
+        self.log(self.command, f"Engine: {self.plan.engine}, because {self.plan.reason}.", recipes)
+
+    def train(self, report: Callable[[float], None] = lambda _share: None) -> None:
+        """Train this run's jobs by themselves, one after another."""
+        costs = [job.steps * (2e-4 + job.step_seconds) for job in self.plan.jobs]
+        for index, book in enumerate(self.books):
+            session = Session(
+                self.folder / files.CHECKPOINTS / f"{index}.pt",
+                self.plan.config.trainer.checkpoint_seconds,
+                lambda share, n=index: report((sum(costs[:n]) + share * costs[n]) / sum(costs)),  # type: ignore[misc]
+            )
+            if self.plan.engine == "stacked":
+                fit_stacked([book], session, form_stacks([book.job])[0].compile)
+            else:
+                fit_standard(book, session)
+            self.log(*session.notes)
+
+    def finish(self, illustrated: bool) -> Result:
+        result = conclude(self.plan, self.books, self.command)
+        record, study = result.record, self.plan.study
+        if result.model:
+            result.model.save(self.folder)
+            if isinstance(record.spec.inputs, Pairs):
+                save_rated(study.dataset.rows.inputs, self.folder)
+        files.write_record(self.folder, record)
+        self._board.finish(self.plan, result, self.swept)
+        if illustrated:
+            illustrate(self.folder, record)
+        self.log(*record.notes, record.verdict)
+        files.write_json(self.folder / files.METRICS, record.metrics)
+        shutil.rmtree(self.folder / files.CHECKPOINTS, ignore_errors=True)
+        self.books = []
+        return result
+
+    def log(self, *lines: str) -> None:
+        log(self.folder, lines)
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["nnfit", "train", *self.composed.overrides])
+
+
+def log(folder: Path, lines: Sequence[str]) -> None:
+    with (folder / files.LOG).open("a", encoding="utf-8") as file:
+        file.writelines(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {line}\n" for line in lines)
+
+
+def abandon(folder: Path, status: Status, engine: str, cause: str) -> None:
+    """Mark a run that will not finish, as far as the disk allows."""
+    metrics = Metrics(format=FORMAT, status=status, engine=engine, findings=[], error=cause)
+    with suppress(OSError):
+        if not files.is_finished(folder):
+            files.write_json(folder / files.METRICS, metrics)
+            log(folder, [cause])

@@ -1,0 +1,50 @@
+"""A network's layers, output shapes and parameter counts."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Layer(NamedTuple):
+    name: str
+    kind: str
+    shape: tuple[int, ...]  # of one row's output; empty for a layer that only holds parameters
+    parameters: int
+    trainable: int
+
+
+def count(parameters: Iterable[Tensor]) -> int:
+    return sum(parameter.numel() for parameter in parameters)
+
+
+def summarize(network: nn.Module, x: Tensor) -> list[Layer]:
+    """Every module that has no children or has parameters of its own, as `x` passes through."""
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def note(name: str, _module: nn.Module, _inputs: object, output: Tensor | tuple) -> None:
+        shapes[name] = tuple((output[0] if isinstance(output, tuple) else output).shape[1:])
+
+    own = {name: list(layer.parameters(recurse=False)) for name, layer in network.named_modules()}
+    layers = {
+        name: layer
+        for name, layer in network.named_modules()
+        if own[name] or not any(True for _ in layer.children())
+    }
+    with ExitStack() as stack, torch.no_grad():
+        for name, layer in layers.items():
+            stack.enter_context(layer.register_forward_hook(partial(note, name)))
+        network.eval()(x)
+    return [
+        Layer(
+            name,
+            type(layers[name]).__name__,
+            shapes.get(name, ()),
+            count(own[name]),
+            count(parameter for parameter in own[name] if parameter.requires_grad),
+        )
+        for name in dict.fromkeys([*shapes, *layers])
+    ]

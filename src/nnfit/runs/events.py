@@ -1,0 +1,112 @@
+"""TensorBoard event files, written directly.
+
+`SummaryWriter` starts a thread per run, writes an event per value and checksums it in pure Python,
+which would cost a sweep far more than its training.
+"""
+
+import struct
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import google_crc32c
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
+
+from nnfit.record import Reading
+
+Setting = str | float | bool
+
+PATTERN = "events.out.tfevents.*.nnfit"
+
+
+class EventLog:
+    """Gathers events, and appends them to the folder's one event file at `flush`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._pending: list[Event] = []
+        existing = next(folder.glob(PATTERN), None)
+        self.path = existing or folder / PATTERN.replace("*", str(int(time.time())))
+        if not existing:
+            self._event().file_version = "brain.Event:2"
+
+    def reading(self, step: int, reading: Reading) -> None:
+        add = self._event(step).summary.value.add
+        for tag, value in reading.scalars.items():
+            add(tag=tag, simple_value=value)
+        for tag, (low, high, *counts) in reading.histograms.items():
+            width = (high - low) / len(counts)
+            histogram = add(tag=tag).histo
+            histogram.min, histogram.max, histogram.num = low, high, sum(counts)
+            histogram.bucket_limit.extend([low + width * (n + 1) for n in range(len(counts))])
+            histogram.bucket.extend(counts)
+
+    def text(self, tag: str, markdown: str, step: int) -> None:
+        value = self._event(step).summary.value.add(tag=tag)
+        value.metadata.plugin_data.plugin_name = "text"
+        value.tensor.dtype = "DT_STRING"
+        value.tensor.string_val.append(markdown.encode())
+
+    def picture(self, tag: str, png: bytes, step: int) -> None:
+        image = self._event(step).summary.value.add(tag=tag).image
+        image.width, image.height = struct.unpack(">II", png[16:24])
+        image.encoded_image_string = png
+
+    def graph(self, graph: GraphDef) -> None:
+        self._event().graph_def = graph.SerializeToString()
+
+    def hparams(self, settings: Mapping[str, Setting], ok: bool) -> None:
+        """This run's row of the HParams table."""
+        start = plugin_data_pb2.HParamsPluginData()
+        for key, value in settings.items():
+            setattr(start.session_start_info.hparams[key], _FIELDS[type(value)][0], value)
+        end = plugin_data_pb2.HParamsPluginData()
+        end.session_end_info.status = api_pb2.STATUS_SUCCESS if ok else api_pb2.STATUS_FAILURE
+        self._hparams(metadata.SESSION_START_INFO_TAG, start)
+        self._hparams(metadata.SESSION_END_INFO_TAG, end)
+
+    def hparams_schema(self, settings: Mapping[str, Setting], metrics: Iterable[str]) -> None:
+        """The table's columns. TensorBoard takes the first schema that it finds for every run."""
+        data = plugin_data_pb2.HParamsPluginData()
+        for key, value in settings.items():
+            data.experiment.hparam_infos.add(name=key, type=_FIELDS[type(value)][1])
+        for tag in metrics:
+            data.experiment.metric_infos.add().name.tag = tag
+        self._hparams(metadata.EXPERIMENT_TAG, data)
+
+    def flush(self) -> None:
+        with self.path.open("ab") as file:
+            file.write(b"".join(_framed(event.SerializeToString()) for event in self._pending))
+        self._pending.clear()
+
+    def _event(self, step: int = 0) -> Event:
+        self._pending.append(Event(wall_time=time.time(), step=step))
+        return self._pending[-1]
+
+    def _hparams(self, tag: str, data: plugin_data_pb2.HParamsPluginData) -> None:
+        self._event().summary.value.add(tag=tag, metadata=metadata.create_summary_metadata(data))
+
+
+def clear_events(folder: Path) -> None:
+    """Remove what an unfinished attempt logged, so that logging it again doubles no point."""
+    for path in folder.glob(PATTERN):
+        path.unlink()
+
+
+_FIELDS = {
+    str: ("string_value", api_pb2.DATA_TYPE_STRING),
+    float: ("number_value", api_pb2.DATA_TYPE_FLOAT64),
+    bool: ("bool_value", api_pb2.DATA_TYPE_BOOL),
+}
+
+
+def _framed(data: bytes) -> bytes:
+    """A TFRecord: the length and the data, each followed by its masked CRC-32C."""
+    length = struct.pack("<Q", len(data))
+    return length + _checksum(length) + data + _checksum(data)
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -1,0 +1,102 @@
+"""A sweep's own folder: claiming it, and summing up the jobs in it."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from omegaconf import DictConfig, OmegaConf
+
+from nnfit.errors import RunFailed, UserError
+from nnfit.experiment.composing import without_resume
+from nnfit.experiment.illustration import illustrate
+from nnfit.record import Entry, Reading
+from nnfit.reports.leaderboard import write_leaderboard
+from nnfit.reports.standings import Group, Standings, rank
+from nnfit.reports.sweep_page import write_sweep_report
+from nnfit.reports.terminal import sweep_summary
+from nnfit.runs import folder as files
+from nnfit.runs.events import EventLog, clear_events
+
+LEADERS = 3  # jobs that get their pictures without being asked
+
+
+@contextmanager
+def sweeping(config: DictConfig) -> Iterator[None]:
+    """Hold the sweep's folder while its jobs run, and rank them afterwards."""
+    folder = files.shortened(Path(config.hydra.sweep.dir))
+    typed = OmegaConf.to_container(config.hydra.overrides)
+    placing = ("hydra.sweep.dir=", "hydra.mode=")
+    overrides = [line for line in typed["task"] + typed["hydra"] if not line.startswith(placing)]  # type: ignore[index, call-overload]
+    with files.claimed(folder, resuming=config.resume is not None):
+        launch = files.Launch(without_resume(overrides), str(Path.cwd()), multirun=True)
+        files.write_json(folder / files.LAUNCH, launch)
+        try:
+            yield
+        except RunFailed:
+            print(sweep_summary(sum_up(folder), folder))
+            raise
+        except (KeyboardInterrupt, OSError):
+            print(files.resume_hint(folder), file=sys.stderr)
+            raise
+        except UserError:
+            if not files.job_folders(folder):  # refused before any work, so the folder stays free
+                (folder / files.LAUNCH).unlink()
+                (folder / "multirun.yaml").unlink(missing_ok=True)
+            raise
+        print(sweep_summary(sum_up(folder), folder))
+
+
+def sum_up(folder: Path) -> Standings:
+    """Write the leaderboard, the report, the mean curves and the leaders' pictures."""
+    jobs = [job for job in files.job_folders(folder) if (job / files.METRICS).exists()]
+    if not jobs:
+        raise UserError(f"No job of {folder} has ended. {files.resume_hint(folder)}")
+    overrides = [files.read_launch(job).overrides for job in jobs]
+    standings = rank(
+        [
+            Entry(int(job.name), settings, lines, files.read_metrics(job))
+            for job, settings, lines in zip(jobs, swept_settings(overrides), overrides, strict=True)
+        ]
+    )
+    write_leaderboard(standings, folder)
+    write_sweep_report(standings, folder)
+    for entry in standings.entries[:LEADERS]:
+        if entry.metrics.status == "ok":
+            illustrate(folder / str(entry.job), files.read_record(folder / str(entry.job)))
+    for group in standings.groups:
+        _write_mean_curves(group, folder)
+    files.remove_if_empty(folder / files.CHECKPOINTS)
+    return standings
+
+
+def swept_settings(jobs: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    """For each job's overrides, the values of the keys that differ among the jobs."""
+    settings = [dict(line.partition("=")[::2] for line in lines) for lines in jobs]
+    keys = dict.fromkeys(key for setting in settings for key in setting)
+    swept = [key for key in keys if len({setting.get(key) for setting in settings}) > 1]
+    return [{key.lstrip("+"): setting.get(key, "") for key in swept} for setting in settings]
+
+
+def _write_mean_curves(group: Group, sweep: Path) -> None:
+    """The losses of a group of seeds, as one more TensorBoard run, as far as all of them got."""
+    jobs = [entry.job for entry in group.entries if entry.metrics.status == "ok"]
+    if len(jobs) < 2:
+        return
+    histories = [files.read_record(sweep / str(job)).history for job in jobs]
+    steps = min((history.steps for history in histories), key=len)
+    means = {
+        tag: np.mean([history.curves[tag][: len(steps)] for history in histories], axis=0)
+        for tag in ("loss/train", "loss/val")
+        if all(tag in history.curves for history in histories)
+    }
+    label = re.sub(r"[^\w.,=-]+", "_", group.label)[:120]
+    folder = sweep / "mean" / f"{min(entry.job for entry in group.entries)}_{label}"
+    folder.mkdir(parents=True, exist_ok=True)
+    clear_events(folder)
+    events = EventLog(folder)
+    for index, step in enumerate(steps):
+        events.reading(step, Reading({tag: curve[index] for tag, curve in means.items()}))
+    events.flush()

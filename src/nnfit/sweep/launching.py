@@ -1,0 +1,86 @@
+"""From lists of overrides to finished run folders."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.utils import JobReturn, JobStatus, setup_globals
+from omegaconf import DictConfig
+from tqdm import tqdm
+
+from nnfit.errors import RunFailed, UserError
+from nnfit.experiment.composing import Composed
+from nnfit.experiment.plan import Planner
+from nnfit.experiment.run import Run, abandon
+from nnfit.experiment.single import progress_bar
+from nnfit.runs import folder as files
+from nnfit.sweep.composer import Composer
+from nnfit.sweep.folder import swept_settings
+from nnfit.sweep.tasks import Task, form_tasks
+
+
+class Executor(Protocol):
+    workers: int
+
+    def execute(self, tasks: Sequence[Task], report: Callable[[float], None]) -> None:
+        """Run every task, and tell `report` the share of all their jobs that is done."""
+
+
+class Sweep:
+    def __init__(self, loader: ConfigLoader, config: DictConfig, executor: Executor) -> None:
+        setup_globals()
+        self.compose, self.planner, self.executor = Composer(loader, config), Planner(), executor
+        self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
+        self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own
+
+    def launch(self, jobs: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+        runs, refused, folders = [], [], []
+        for number, (overrides, swept) in enumerate(
+            zip(jobs, swept_settings(jobs), strict=True), first
+        ):
+            composed, folder = Composed({}, {}, list(overrides)), self.folder / str(number)
+            try:
+                composed, folder = self.compose(overrides, number)
+                runs.append(Run(folder, composed, self.planner.plan(composed.config), swept))
+            except UserError as error:
+                refused.append((composed, folder, error))
+            folders.append(folder)
+        if not runs and not first:
+            raise refused[0][2]
+        for folder in () if self.resuming else folders:
+            files.check_free(folder)
+        for run in runs if self.resuming else ():
+            run.check_unchanged()
+        for composed, folder, error in refused:
+            composed.write(folder)
+            abandon(folder, "failed", "none", str(error))
+            tqdm.write(f"Job {folder.name} failed: {error}", file=sys.stderr)
+        self._execute(runs)
+        return [
+            _returned(overrides, folder) for overrides, folder in zip(jobs, folders, strict=True)
+        ]
+
+    def _execute(self, runs: list[Run]) -> None:
+        # Formed from all the runs, so that a resumed stack is the one that left its checkpoint.
+        tasks = form_tasks(runs, self.folder / files.CHECKPOINTS, self.executor.workers)
+        tasks = [task for task in tasks if task.unfinished()]
+        if self.report:
+            self.executor.execute(tasks, self.report)
+        else:
+            count = sum(len(task.runs) for task in tasks)
+            with progress_bar(f"Training {count:,} jobs") as report:
+                self.executor.execute(tasks, report)
+
+
+def _returned(overrides: Sequence[str], folder: Path) -> JobReturn:
+    """Holds the job's held-out loss, for sweepers that search."""
+    result = JobReturn(
+        overrides=list(overrides), working_dir=str(folder), status=JobStatus.COMPLETED
+    )
+    if files.is_finished(folder) and (metrics := files.read_metrics(folder)).status == "ok":
+        result.return_value = (metrics.val or metrics.train)["loss"]
+    else:
+        result.status, result.return_value = JobStatus.FAILED, RunFailed()
+    return result

@@ -1,0 +1,110 @@
+"""A task is what one worker does in one go: a stack of runs, or a run that trains by itself."""
+
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnfit.experiment.run import Run, abandon
+from nnfit.record import Status
+from nnfit.runs.folder import is_finished
+from nnfit.training.logbook import Logbook
+from nnfit.training.session import Session
+from nnfit.training.stacked.engine import fit_stacked
+from nnfit.training.stacked.stacks import form_stacks
+
+TRAINING = 0.8  # of the progress bar; writing the folders takes the rest
+
+
+@dataclass(frozen=True)
+class Task:
+    runs: Sequence[Run]
+    checkpoint: Path | None = None  # of a stack
+    compile: bool = False
+
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if not is_finished(run.folder)]
+
+    def execute(self, report: Callable[[float], None] = lambda _share: None) -> None:
+        """Finish every run, well or badly. Only an interruption stops it short."""
+        runs = self.unfinished()
+        try:
+            self._train(runs, report)
+            for count, run in enumerate(runs, start=1):
+                self._finish(run)
+                report(TRAINING + (1 - TRAINING) * count / len(runs))
+        except KeyboardInterrupt:
+            self.abandon("interrupted", "Interrupted.")
+            raise
+        except Exception as error:
+            self.abandon("failed", str(error))
+        if self.checkpoint and not self.unfinished():
+            self.checkpoint.unlink(missing_ok=True)
+
+    def abandon(self, status: Status, cause: str) -> None:
+        for run in self.unfinished():
+            _abandon(run, status, cause)
+
+    def _train(self, runs: list[Run], report: Callable[[float], None]) -> None:
+        for run in runs:
+            run.begin()
+        if self.checkpoint is None:
+            for run in runs:
+                run.train(lambda share: report(TRAINING * share))
+            return
+        books = [run.books[0] if run in runs else Logbook(run.plan.jobs[0]) for run in self.runs]
+        sound = list(runs)
+
+        def tick(share: float) -> None:
+            report(TRAINING * share)
+            for run in [run for run in sound if run.books[0].diverged_at]:
+                sound.remove(run)
+                _announce(run, f"diverged by step {run.books[0].diverged_at:,}")
+
+        seconds = self.runs[0].plan.config.trainer.checkpoint_seconds
+        session = Session(self.checkpoint, seconds, tick)
+        fit_stacked(books, session, self.compile)
+        for run in runs:
+            run.log(*session.notes)
+
+    def _finish(self, run: Run) -> None:
+        try:
+            metrics = run.finish(illustrated=False).record.metrics
+        except Exception as error:
+            _abandon(run, "failed", str(error))
+        else:
+            if metrics.status == "diverged" and self.checkpoint is None:
+                _announce(run, "diverged")
+
+
+def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Task]:
+    """The longest first, so that no worker is left with a long one at the end."""
+    stackable = {
+        run.plan.jobs[0]: run
+        for run in runs
+        if run.plan.engine == "stacked" and len(run.plan.jobs) == 1
+    }
+    tasks = [Task([run]) for run in runs if run.plan.jobs[0] not in stackable]
+    for stack in form_stacks(list(stackable), workers):
+        members = [stackable[job] for job in stack.jobs]
+        # Named by its jobs, so that no other stack can take it for its own.
+        name = zlib.crc32(repr([stack.compile, *(run.folder.name for run in members)]).encode())
+        tasks.append(Task(members, checkpoints / f"{name:08x}.pt", stack.compile))
+    return sorted(tasks, key=_seconds, reverse=True)
+
+
+def _seconds(task: Task) -> float:
+    return sum(job.steps * job.step_seconds for run in task.runs for job in run.plan.jobs)
+
+
+def _abandon(run: Run, status: Status, cause: str) -> None:
+    abandon(run.folder, status, run.plan.engine, cause)
+    if status == "failed":
+        _announce(run, f"failed: {cause}")
+
+
+def _announce(run: Run, news: str) -> None:
+    settings = " ".join(f"{key}={value}" for key, value in run.swept.items())
+    clear = "\r\033[K" if sys.stderr.isatty() else ""  # the bar's line, which another process owns
+    print(f"{clear}Job {run.folder.name} ({settings}) {news}", file=sys.stderr, flush=True)

@@ -1,0 +1,153 @@
+"""What an engine is asked to train."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nnfit.data.batches import mix, steps_per_epoch
+from nnfit.data.folds import Fold, Split, spread
+from nnfit.networks.build import build_network
+from nnfit.objectives.losses import Objective
+from nnfit.recipe import Architecture, Recipe
+from nnfit.spec import Images, Spec
+
+POINTS = range(20, 51)  # how many times a run is looked at, beside the first few steps
+
+
+@dataclass(frozen=True)
+class Hardware:
+    accelerator: str = "cpu"  # cpu, cuda or mps
+    dtype: torch.dtype = torch.float32
+    bf16: bool = False  # mixed precision
+    compile: bool | None = None  # None: where it pays
+    devices: int = 1
+    num_nodes: int = 1
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.num_nodes
+
+    @property
+    def is_one_cpu(self) -> bool:
+        return self.accelerator == "cpu" and self.ranks == 1
+
+
+class Member(NamedTuple):
+    """One network to train."""
+
+    fold: Fold
+    seed: int
+
+
+class Size(NamedTuple):
+    parameters: int
+    units: int  # values that the linear layers put out for one row
+    largest: int  # elements of the largest parameter
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One recipe on one split: a network for every fold, and those that are kept."""
+
+    recipe: Recipe
+    split: Split
+    seed: int
+    hardware: Hardware = Hardware()
+    record: bool = True  # whether hooks watch the last member
+    adapt_: Callable[[nn.Module], None] | None = None  # applied to each new network
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self.split.kept.dataset.spec
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective(self.recipe.loss, self.spec)
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """Fold after fold, each with all its replicas. The kept fold is last."""
+        seeds = [self.seed, *(mix(self.seed, n) for n in range(1, self.recipe.replicas))]
+        folds = dict.fromkeys([*self.split.folds, self.split.kept])
+        return [Member(fold, seed) for fold in folds for seed in seeds]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.recipe.optimizer.name == "lm" else self.hardware.dtype
+
+    @property
+    def size(self) -> Size:
+        return _size(self.recipe.architecture, self.spec)
+
+    @cached_property
+    def steps_per_epoch(self) -> int:
+        """The same for every member: a fold with fewer rows takes smaller batches."""
+        return steps_per_epoch(len(self.split.kept.train), self.recipe.batch_size)
+
+    @property
+    def batch_size(self) -> int:
+        return math.ceil(len(self.split.kept.train) / self.steps_per_epoch)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.max_epochs * self.steps_per_epoch
+
+    @cached_property
+    def step_seconds(self) -> float:
+        """A rough time for one uncompiled step of all members of a dense job, on one core."""
+        rows, (parameters, units, _) = self.batch_size, self.size
+        if self.recipe.optimizer.name == "lm":
+            jacobian = rows * self.spec.out_features * parameters
+            each = jacobian * (parameters / 3e10 + 2e-9) + parameters**3 / 3e10
+        else:
+            each = rows * (parameters * 4e-11 + units * 3e-9) + parameters * 4e-9
+        return len(self.members) * each
+
+    @cached_property
+    def stride(self) -> int:
+        """Steps from one look at the run to the next."""
+        points = min(max(self.recipe.max_epochs, POINTS[0]), POINTS[-1])
+        stride = math.ceil(self.steps / points)
+        if self.recipe.patience:
+            stride = min(stride, math.ceil(self.recipe.patience / 4) * self.steps_per_epoch)
+        return stride
+
+    def next_point(self, step: int) -> int:
+        """The first look after `step`. Steps 1, 4, 16, ... come before the regular ones, because
+        vanishing and exploding gradients show at the very start."""
+        point = (step // self.stride + 1) * self.stride
+        early = 1
+        while early <= step:
+            early *= 4
+        return min(early if early < self.stride else point, self.steps)
+
+    def wants_histograms(self, step: int) -> bool:
+        every = self.stride * math.ceil(self.steps / self.stride / 12)
+        return step in (1, self.steps) or step % every == 0
+
+    def sample(self) -> Tensor:
+        """The training rows on which loss/train is measured: all, or an even spread of them."""
+        return spread(self.split.kept.train, 128 if isinstance(self.spec.inputs, Images) else 1024)
+
+    def network(self, seed: int) -> nn.Module:
+        """A new network: the one that `torch.manual_seed(seed)` and its constructor give."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            network = build_network(self.recipe.architecture, self.spec)
+        if self.adapt_:
+            self.adapt_(network)
+        return network.to(self.dtype)
+
+
+@lru_cache(maxsize=256)
+def _size(design: Architecture, spec: Spec) -> Size:
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        network = build_network(design, spec)
+    counts = [parameter.numel() for parameter in network.parameters()]
+    units = sum(layer.out_features for layer in network.modules() if isinstance(layer, nn.Linear))
+    return Size(sum(counts), units, max(counts, default=0))

@@ -1,0 +1,1 @@
+"""The stacked engine: K copies of one small network, trained at once."""

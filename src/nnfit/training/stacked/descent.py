@@ -1,0 +1,160 @@
+"""Gradient descent on a stack: one traced step, replayed on tiles of members that fit the cache."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.func import grad, vmap
+
+from nnfit.data.batches import mix
+from nnfit.optim.rules import RULES, Settings, clipped
+from nnfit.optim.schedules import lr_factors
+from nnfit.training.job import Job
+from nnfit.training.stacked import tables
+from nnfit.training.stacked.compiler import Step, compiled
+from nnfit.training.stacked.flat import FlatNetwork
+from nnfit.training.stacked.graphs import laid_out, trace
+
+LANES = 16  # float32 values in the widest vector register
+NARROW = 64  # elements of the largest weight, up to which members go last in memory
+# Activations of a tile. Compiled, they should stay in L2; uncompiled, each operation costs
+# microseconds to call, so tiles are larger.
+TILE = {True: 2**16, False: 2**19}
+
+
+def batch_loss(
+    job: Job, flat: FlatNetwork, named: dict[str, Tensor], rows: Tensor, key: Tensor | None
+) -> Tensor:
+    """One member's loss on (B, columns) rows."""
+    x, y, weights = tables.columns(rows, len(job.spec.targets))
+    return (job.objective(flat(named, x, key), y) * weights).sum() / weights.sum()
+
+
+class Descent:
+    def __init__(
+        self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor, compile: bool
+    ) -> None:
+        self.job = job = jobs[0]
+        self.flat, self.rule = flat, RULES[job.recipe.optimizer.name]
+        self.count, self.device = len(theta), theta.device
+        self.members_last = theta.is_cpu and job.size.largest <= NARROW
+        self.tile = self._tile_size(compile)
+        # The last tile is filled up with copies of the last member, so that one graph serves all.
+        order = torch.arange(math.ceil(self.count / self.tile) * self.tile).clamp(
+            max=self.count - 1
+        )
+        everyone = [(each.recipe, member) for each in jobs for member in each.members]
+        recipes, members = zip(*(everyone[index] for index in order.tolist()), strict=True)
+
+        optimizers = [recipe.optimizer for recipe in recipes]
+        self.settings = torch.tensor(
+            [(o.lr, o.weight_decay, o.momentum, o.beta2) for o in optimizers], dtype=torch.float64
+        ).T
+        limits = [recipe.gradient_clip_val or math.inf for recipe in recipes]
+        self.limits = self._tiles(torch.tensor(limits, dtype=job.dtype))
+        self.seeds = torch.tensor([mix(member.seed, 0) for member in members])
+        self.shuffled = tables.Shuffled(job, members) if job.steps_per_epoch > 1 else None
+        if self.shuffled:
+            self.tables = [self.shuffled.table.to(self.device)] * len(self.limits)
+        else:
+            self.tables = self._tiles(tables.training_rows(members, job.dtype))
+        self.states = [
+            [tile, *(torch.zeros_like(tile) for _ in range(self.rule.slots))]
+            for tile in self._tiles(theta[order])
+        ]
+        self.run = self._prepare(compile)
+
+    @property
+    def theta(self) -> Tensor:
+        """A copy: (K, P)."""
+        return torch.cat([state[0] for state in self.states])[: self.count].contiguous()
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [tensor for state in self.states for tensor in state]
+
+    def advance(self, start: int, stop: int) -> None:
+        """Take steps `start` to `stop`. Each tile takes them all before the next begins."""
+        for fixed, changing in self._arguments(start, stop):
+            for arguments in zip(*changing, strict=True):
+                self.run([*fixed, *arguments])
+
+    def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows and dropout keys that these members meet at `step`."""
+        keys = self._keys(step, step + 1)[0, members].to(self.device)
+        if self.shuffled:
+            return self.tables[0][self.shuffled.batches(step, step + 1)[0, members]], keys
+        return torch.cat(self.tables)[members].contiguous(), keys
+
+    def _step(self, *arguments: Tensor) -> tuple[Tensor]:
+        """Updates a tile's state in place. The arguments are those of `_arguments`."""
+        *state, limits, rows, factors = arguments[: self.rule.slots + 4]
+        extras = list(arguments[self.rule.slots + 4 :])
+        if self.shuffled:
+            rows = rows[extras.pop(0)]
+
+        def one(state: list[Tensor], limit: Tensor, rows: Tensor, factors: Tensor, *key: Tensor):  # type: ignore[no-untyped-def]
+            loss = partial(batch_loss, self.job, self.flat, rows=rows, key=key[0] if key else None)
+            gradient = self.flat.joined(grad(loss)(self.flat.named(state[0])))
+            if self.job.recipe.gradient_clip_val:
+                gradient = clipped(gradient, limit)
+            return self.rule.update(state[0], gradient, *state[1:], *factors[:, None])
+
+        for old, new in zip(state, vmap(one)(state, limits, rows, factors, *extras), strict=True):
+            old.copy_(new)
+        return (limits.clone(),)  # a compiled graph has to return something
+
+    def _arguments(self, start: int, stop: int) -> list[tuple[list[Tensor], list[Tensor]]]:
+        """For each tile: the tensors that every step takes, and those with an entry per step."""
+        steps = np.arange(start, stop)
+        factor = torch.from_numpy(lr_factors(self.job.recipe.schedule, steps, self.job.steps))
+        lr, *others = self.settings
+        settings = Settings(torch.from_numpy(steps + 1.0)[:, None], lr * factor[:, None], *others)
+        factors = [value.to(self.job.dtype) for value in self.rule.coefficients(settings)]
+        changing = [torch.stack(torch.broadcast_tensors(*factors), dim=1).mT]  # (steps, K, factors)
+        if self.shuffled:
+            changing.append(self.shuffled.batches(start, stop))
+        if self.flat.keys:
+            changing.append(self._keys(start, stop))
+        by_tile = zip(*(self._tiles(values, axis=1) for values in changing), strict=True)
+        return [
+            ([*state, limits, rows], list(per_step))
+            for state, limits, rows, per_step in zip(
+                self.states, self.limits, self.tables, by_tile, strict=True
+            )
+        ]
+
+    def _keys(self, start: int, stop: int) -> Tensor:
+        """(steps, K) odd 32-bit numbers that depend on each member's seed and the step alone."""
+        by_step = torch.tensor([mix(step, 1) for step in range(start, stop)])
+        return ((by_step[:, None] | 1) * (self.seeds | 1) >> 16).int() | 1
+
+    def _prepare(self, compile: bool) -> Step:
+        fixed, changing = self._arguments(0, 1)[0]
+        example = [*fixed, *(values[0] for values in changing)]
+        graph = trace(lambda *arguments: self._step(*arguments), example, self.members_last)
+        self.method = "traced"
+        if compile:
+            try:
+                native, self.method = compiled(graph, example), "compiled"
+                return native
+            except (OSError, RuntimeError) as error:
+                self.method = f"traced, and could not be compiled: {error}"
+        return lambda arguments: graph.forward(*arguments)
+
+    def _tile_size(self, compile: bool) -> int:
+        if self.device.type != "cpu":
+            return self.count
+        multiple = LANES if self.members_last else 1
+        most = (
+            TILE[compile] * torch.get_num_threads() // (self.job.batch_size * self.job.size.units)
+        )
+        tiles = math.ceil(self.count / max(most, multiple, torch.get_num_threads()))
+        return math.ceil(self.count / tiles / multiple) * multiple
+
+    def _tiles(self, values: Tensor, axis: int = 0) -> list[Tensor]:
+        pieces = values.to(self.device).split(self.tile, dim=axis)
+        return [laid_out(piece, self.members_last, axis) for piece in pieces]

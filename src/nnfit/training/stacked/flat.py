@@ -1,0 +1,55 @@
+"""A network as a pure function of one flat vector, which `torch.func.vmap` can then stack."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+
+class KeyedDropout(nn.Module):
+    """Dropout whose mask is a hash of `key`, so that a member's noise owes nothing to its stack."""
+
+    key: Tensor
+
+    def __init__(self, p: float, salt: int) -> None:
+        super().__init__()
+        self.p, self.salt = p, salt
+        self.register_buffer("key", torch.tensor(1, dtype=torch.int32), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        # Multiply-shift hashing: the product of two odd numbers wraps to a uniform 32-bit one.
+        odd = np.random.default_rng(self.salt).integers(-(2**31), 2**31, x.shape, np.int32) | 1
+        uniform = torch.from_numpy(odd).to(x.device) * self.key
+        return x * (uniform >= int((self.p - 0.5) * 2**32)) * (1 / (1 - self.p))
+
+
+class FlatNetwork:
+    def __init__(self, network: nn.Module) -> None:
+        self.network = network
+        self.shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
+        self.keys = []
+        for name, layer in list(network.named_modules()):
+            if isinstance(layer, nn.Dropout):
+                network.set_submodule(name, KeyedDropout(layer.p, salt=len(self.keys)))
+                self.keys.append(f"{name}.key")
+
+    def named(self, theta: Tensor) -> dict[str, Tensor]:
+        """Views of `theta` by parameter name: (..., P) -> (..., *shape) each."""
+        pieces = theta.split([shape.numel() for shape in self.shapes.values()], dim=-1)
+        return {
+            name: piece.unflatten(-1, shape)
+            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+        }
+
+    def joined(self, named: dict[str, Tensor], keep: int = 0) -> Tensor:
+        """The inverse of `named`, for tensors with `keep` leading axes."""
+        return torch.cat([named[name].flatten(keep) for name in self.shapes], dim=-1)
+
+    def __call__(self, named: dict[str, Tensor], x: Tensor, key: Tensor | None = None) -> Tensor:
+        """One member's outputs. With a `key` it is training, and dropout is on."""
+        if self.keys:
+            self.network.train(key is not None)
+        keys = {} if key is None else dict.fromkeys(self.keys, key)
+        return functional_call(self.network, named | keys, x, tie_weights=False)

@@ -1,0 +1,58 @@
+"""Tracing a stacked function once, so that replaying it skips `torch.func` and `nn.Module`.
+
+A batched matrix product is the wrong tool at both ends of the range of sizes, and is swapped out
+as it is traced.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import NotImplementedType
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+
+aten = torch.ops.aten
+
+WIDE = 2**21  # multiply-adds of one member's product, from which oneDNN repays its set-up
+
+
+def trace(function: Callable, example: Sequence[Tensor], members_last: bool = False) -> GraphModule:
+    swaps = {aten.bmm.default: partial(_product, members_last=members_last)}
+    graph = make_fx(function, swaps)(*(tensor.clone() for tensor in example))
+    for node in graph.graph.find_nodes(op="call_function", target=aten.detach.default):
+        node.replace_all_uses_with(node.args[0])
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
+
+
+def laid_out(values: Tensor, members_last: bool, axis: int = 0) -> Tensor:
+    """A copy of the same shape. With `members_last`, neighbours in memory lie along `axis`, so that
+    a vector instruction serves many members, however narrow their layers are."""
+    if not members_last:
+        return values.clone(memory_format=torch.contiguous_format)
+    return values.movedim(axis, -1).clone(memory_format=torch.contiguous_format).movedim(-1, axis)
+
+
+def _product(a: Tensor, b: Tensor, members_last: bool) -> Tensor | NotImplementedType:
+    (_, rows, inner), columns = a.shape, b.shape[2]
+    if inner == 1:
+        return a * b
+    if members_last:
+        return (a[:, :, :, None] * b[:, None]).sum(dim=2)
+    on_onednn = a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    if on_onednn and rows * inner * columns >= WIDE:
+        return _wide_product(a, b)
+    return NotImplemented
+
+
+@torch.library.custom_op("nnfit::wide_product", mutates_args=())
+def _wide_product(a: Tensor, b: Tensor) -> Tensor:
+    """`bmm` through oneDNN. MKL, which `bmm` calls, leaves AVX-512 unused on AMD processors."""
+    linear = torch.ops.mkldnn._linear_pointwise
+    return torch.stack([linear(u, v, None, "none", [], "") for u, v in zip(a, b.mT, strict=True)])
+
+
+_wide_product.register_fake(lambda a, b: a.new_empty(*a.shape[:2], b.shape[2]))

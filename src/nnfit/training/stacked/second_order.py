@@ -1,0 +1,84 @@
+"""Levenberg-Marquardt on a stack: the energies and Jacobians that it asks for."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.func import jacrev, vmap
+from torch.nn.functional import pad
+
+from nnfit.optim.marquardt import LevenbergMarquardt
+from nnfit.training.job import Job
+from nnfit.training.stacked import tables
+from nnfit.training.stacked.flat import FlatNetwork
+from nnfit.training.stacked.graphs import trace
+
+JACOBIAN = 2**17  # elements of one member's Jacobian that are held at a time
+
+
+class SecondOrder:
+    method = "traced"
+
+    def __init__(self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor) -> None:
+        self.job = job = jobs[0]
+        self.flat = flat
+        members = [member for each in jobs for member in each.members]
+        self.rows = tables.training_rows(members, job.dtype).to(theta.device)
+        count = self.rows.shape[1]
+        pieces = math.ceil(count / max(JACOBIAN // (theta.shape[1] * job.spec.out_features), 64))
+        self.pieces = pad(self.rows, (0, 0, 0, -count % pieces)).tensor_split(pieces, dim=1)
+        self.pieces = tuple(piece.contiguous() for piece in self.pieces)
+        self._energies = trace(vmap(self._energy), [theta, self.rows]).forward
+        by_row = vmap(vmap(self._linearized, in_dims=(None, 0)))
+        self._jacobians = trace(by_row, [theta, self.pieces[0]]).forward
+
+        rows = self.rows[..., -1].sum(dim=1)
+        decays = [each.recipe.optimizer.weight_decay for each in jobs for _ in each.members]
+        self.optimizer = LevenbergMarquardt(
+            theta,
+            energy=lambda theta: self._energies(theta, self.rows),
+            expand=self._expand,
+            observations=rows * len(job.spec.targets),
+            fixed_decay=rows.new_tensor(decays) * rows / 2,  # the same pull as against a mean loss
+            estimate_noise=not any(target.classes for target in job.spec.targets),
+        )
+
+    @property
+    def theta(self) -> Tensor:
+        return self.optimizer.theta.clone()
+
+    @property
+    def state(self) -> list[Tensor]:
+        return self.optimizer.state
+
+    def advance(self, start: int, stop: int) -> None:
+        for step in range(start, stop):
+            self.optimizer.step(step)
+
+    def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
+        return self.rows[members], members
+
+    def _expand(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """J'J and J'r, as one product of [J r] with itself, a piece of the rows at a time."""
+        size = theta.shape[1] + 1
+        products = theta.new_zeros(len(theta), size, size)
+        for piece in self.pieces:
+            both = self._jacobians(theta, piece).flatten(1, 2)  # (K, rows * outputs, P + 1)
+            products.baddbmm_(both.mT, both)
+        return products[:, :-1, :-1], products[:, :-1, -1]
+
+    def _energy(self, theta: Tensor, rows: Tensor) -> Tensor:
+        x, y, weights = tables.columns(rows, len(self.job.spec.targets))
+        return (self.job.objective.energy(self.flat(self.flat.named(theta), x), y) * weights).sum()
+
+    def _linearized(self, theta: Tensor, row: Tensor) -> Tensor:
+        """One row's Jacobian with its residuals as a last column: (outputs, P + 1)."""
+        x, y, weight = tables.columns(row, len(self.job.spec.targets))
+
+        def residuals(named: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+            values = self.job.objective.residuals(self.flat(named, x[None])[0], y) * weight
+            return values, values
+
+        jacobian, values = jacrev(residuals, has_aux=True)(self.flat.named(theta))
+        return torch.cat([*(part.flatten(1) for part in jacobian.values()), values[:, None]], dim=1)

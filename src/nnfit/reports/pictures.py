@@ -24,6 +24,8 @@ def fit_picture(record: Record) -> bytes:
         if record.curve:
             title = "The fit"
             draw_curve(axes, record.curve, target.name, record.baseline_name)
+            rises = record.curve.network[0] < record.curve.network[-1]
+            axes.legend(loc="upper left" if rises else "upper right")
         elif not record.outcomes:
             title = f"No fit to show: the run's status is {record.metrics.status}"
             axes.set_axis_off()
@@ -45,7 +47,6 @@ def draw_curve(axes: Axes, curve: Curve, target_name: str, baseline_name: str) -
         axes.plot(curve.grid, curve.baseline, "--", color=ORANGE, label=baseline_name)
     _draw_points(axes, curve.x, curve.y, INK)
     axes.set(xlabel=clipped(curve.input_name, 60), ylabel=clipped(target_name, 40))
-    axes.legend(loc="upper left" if curve.network[0] < curve.network[-1] else "upper right")
 
 
 def _draw_agreement(axes: Axes, outcome: Outcome) -> None:

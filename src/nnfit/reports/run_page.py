@@ -174,8 +174,8 @@ def _layer_panels(history: History) -> Iterator[Panel]:
         return Panel(title, caption, heatmap(rows, color, ticks, ("epoch", "")), is_wide=True)
 
     for statistic, title, meaning in (
-        ("saturated", "Saturated outputs", "outputs where the activation is flat"),
-        ("dead", "Dead units", "units that no row switches on"),
+        ("saturated", "Saturated outputs", "outputs on a flat end of the activation"),
+        ("dead", "Dead units", "units that are stuck at one value for every row"),
     ):
         if rows := sampled("activations", statistic):
             curves = history.layers("activations", statistic).values()

@@ -30,7 +30,8 @@ def score_tables(record: Record) -> list[ScoreTable]:
     def cells(model: dict[str, Scores], target: Target) -> list[str]:
         scores = [model.get(split, {}) for split in network]
         if len(targets) > 1:
-            scores = [each.get(target.name, {}) for each in scores]
+            name = "loss (target)" if target.name == "loss" else target.name
+            scores = [each.get(name, {}) for each in scores]
         return [number(each.get(key)) for each in scores for key in _measures(target)]
 
     return [

@@ -54,7 +54,9 @@ class ImageFiles:
                 backdrop = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(backdrop, image.convert("RGBA"))
             image = image.convert("RGB").resize((self.side, self.side), Image.Resampling.BILINEAR)
-        return np.atleast_3d(image.convert("L") if self.channels == 1 else image).transpose(2, 0, 1)
+        if self.channels == 1:
+            return np.asarray(image.convert("L"))[None]
+        return np.asarray(image).transpose(2, 0, 1)
 
 
 def find_images(folder: Path) -> list[Path]:

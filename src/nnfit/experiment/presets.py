@@ -2,7 +2,7 @@
 
 import math
 
-from nnfit.recipe import Architecture, Loss, ModelName, Norm, Optimizer, Recipe
+from nnfit.recipe import Architecture, Loss, ModelName, Optimizer, Recipe
 from nnfit.spec import Images, Inputs, Pairs, Spec, Tokens
 
 DEFAULT_MODELS: dict[type, ModelName] = {Images: "deep_cnn", Tokens: "cnn", Pairs: "recommender"}
@@ -16,7 +16,7 @@ def preset(model: ModelName, spec: Spec, rows: int) -> Recipe:
     """How to train `model` on `rows` training rows."""
     loss = Loss("cross_entropy" if spec.targets[0].classes else "mse")
     match spec.inputs:
-        case Images() if model in ("linear", "mlp", "residual"):
+        case Images() if model in ("linear", "mlp", "residual", "branched"):
             return for_flat_pixels(model, spec.inputs, rows, loss)
         case Images():
             return for_images(model, spec.inputs, rows, loss)
@@ -27,19 +27,20 @@ def preset(model: ModelName, spec: Spec, rows: int) -> Recipe:
 
 
 def for_images(model: ModelName, images: Images, rows: int, loss: Loss) -> Recipe:
-    # Blocks halve the maps down to about 4x4. Larger images start narrower, so that an image costs
-    # about the same at any size and the last block is as wide.
+    # Blocks halve the maps down to about 4x4. Larger images have more blocks, so they can start
+    # narrower, where a channel costs most.
     depth = clamp(round(math.log2(images.width / 4)), 2, 6)
     width = clamp(128 >> (depth - 1), 16, 32)
     if model == "inception":
         width //= 2  # each of its two paths
     batch_size = batch_for(rows, 32)
+    usual = 30 if model == default_model(images) else 15
     return Recipe(
         Architecture(model, width, depth, "relu", norm="batch"),
         Optimizer("adamw", lr=0.004, weight_decay=0.2),
         loss,
         schedule="one_cycle",
-        max_epochs=epochs_for(rows, batch_size, 30 if model == "deep_cnn" else 20, 500, 15_000),
+        max_epochs=epochs_for(rows, batch_size, usual, least_steps=500, most_steps=15_000),
         batch_size=batch_size,
     )
 
@@ -48,36 +49,35 @@ def for_flat_pixels(model: ModelName, images: Images, rows: int, loss: Loss) -> 
     # Adam moves every weight alike and neighbouring pixels agree, so a step grows with their count.
     lr = min(0.003, 3 / (images.channels * images.height * images.width))
     batch_size = batch_for(rows, 64)
-    norm: Norm = "none" if model == "linear" else "batch"
     return Recipe(
-        Architecture(model, 256, 2, "relu", norm=norm),
+        Architecture(model, 256, 2, "relu", norm="layer"),
         Optimizer("adamw", lr=lr, weight_decay=0.1),
         loss,
         schedule="one_cycle",
-        max_epochs=epochs_for(rows, batch_size, 20, 500, 15_000),
+        max_epochs=epochs_for(rows, batch_size, 20, least_steps=500, most_steps=15_000),
         batch_size=batch_size,
     )
 
 
 def for_text(model: ModelName, rows: int, loss: Loss) -> Recipe:
-    convolutional = model == "cnn"
+    recurrent = model in ("rnn", "lstm", "gru")
     batch_size = batch_for(rows, 64)
     return Recipe(
         Architecture(
             model,
-            width=128 if convolutional else 64,
-            activation="relu" if convolutional else "identity",  # a cell has its own
+            width=64 if recurrent else 128,
+            activation="identity" if recurrent else "relu",  # a cell has its own
             dropout=0.3,
             embedding=64,
         ),
-        Optimizer("adamw", lr=0.01 if convolutional else 0.005, weight_decay=0.1),
+        Optimizer("adamw", lr=0.005 if recurrent else 0.01, weight_decay=0.1),
         loss,
         schedule="one_cycle",
-        max_epochs=epochs_for(rows, batch_size, 8, 200, 5_000),
+        max_epochs=epochs_for(rows, batch_size, 8, least_steps=200, most_steps=5_000),
         batch_size=batch_size,
-        gradient_clip_val=None if convolutional else 1.0,
+        gradient_clip_val=1.0 if recurrent else None,
         # Averaging helps most where rows are few, which is also where it is cheap.
-        replicas=clamp(30_000 // rows, 1, 5) if convolutional else 1,
+        replicas=clamp(30_000 // rows, 1, 5) if model == "cnn" else 1,
     )
 
 
@@ -91,7 +91,7 @@ def for_ratings(model: ModelName, rows: int, loss: Loss) -> Recipe:
         Optimizer("adam", lr=0.01, weight_decay=min(30 / rows, 0.01)),
         loss,
         schedule="cosine",
-        max_epochs=epochs_for(rows, batch_size, 30, 500, 10_000),
+        max_epochs=epochs_for(rows, batch_size, 30, least_steps=500, most_steps=10_000),
         batch_size=batch_size,
     )
 

@@ -118,4 +118,5 @@ def reverse(x: Tensor, present: Tensor) -> Tensor:
     """Each text back to front, with its padding still on the right: (B, T, D) -> (B, T, D)."""
     steps = torch.arange(x.shape[1], device=x.device)
     order = torch.where(present, present.sum(dim=1, keepdim=True) - 1 - steps, steps)  # (B, T)
-    return x.gather(1, order[..., None].expand_as(x))
+    # `expand_as(x)` would fix T in ONNX, which records a recurrent layer's output at one length.
+    return x.gather(1, order[..., None].expand(-1, -1, x.shape[2]))

@@ -1,1 +1,24 @@
-"""nnfit"""
+"""Fits neural networks to data and tells the truth about the fit.
+
+`fit`, `load` and `Diagnosis` are imported on first use, so that `import nnfit` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nnfit.errors import UserError
+
+if TYPE_CHECKING:
+    from nnfit.experiment.frames import fit
+    from nnfit.inference.fitted import load
+    from nnfit.training.callback import Diagnosis
+
+__all__ = ["Diagnosis", "UserError", "fit", "load"]
+
+_HOMES = {"fit": "experiment.frames", "load": "inference.fitted", "Diagnosis": "training.callback"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nnfit' has no attribute {name!r}")
+    return getattr(import_module(f"nnfit.{_HOMES[name]}"), name)

@@ -7,7 +7,9 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from nnfit.errors import UserError
+from nnfit.errors import RunFailed, UserError
+
+EXPECTED = (UserError, RunFailed, OSError, KeyboardInterrupt)  # any other exception is a bug
 
 USAGE = """\
 nnfit fits neural networks to data and tells the truth about the fit.
@@ -49,10 +51,12 @@ def run(arguments: list[str]) -> int:
         if name not in COMMANDS:
             raise UserError(f"{name} is not a command. Choose from: {', '.join(COMMANDS)}.")
         return getattr(import_module(f"nnfit.cli.{COMMANDS[name]}"), name)(rest) or 0
-    except KeyboardInterrupt:
-        return 130
-    except (UserError, OSError) as error:
-        if os.environ.get("NNFIT_DEBUG"):
-            raise
-        print(f"Error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
+    except EXPECTED as error:
+        return complain(error)
+
+
+def complain(error: BaseException) -> int:
+    """Print what the user has not yet been told, and return the exit code."""
+    if isinstance(error, UserError | OSError):
+        print(f"Error: {error}", file=sys.stderr)
+    return 130 if isinstance(error, KeyboardInterrupt) else 2 if isinstance(error, UserError) else 1

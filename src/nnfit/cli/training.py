@@ -8,8 +8,10 @@ from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from nnfit.cli import EXPECTED, complain
 from nnfit.cli.arguments import protected, resumption
 from nnfit.errors import RunFailed
 from nnfit.experiment.composing import CONF, Composed, plain_errors
@@ -35,13 +37,23 @@ def train(arguments: list[str]) -> int:
             plain_errors(),
         ):
             app()
-    except RunFailed:
-        return 1
+    except SystemExit as ended:
+        return int(ended.code or 0)
     return 0
 
 
 def _job(config: DictConfig) -> float:
     """Train one config. Returns its held-out loss, for sweepers that search."""
+    try:
+        return _train(config)
+    except EXPECTED as error:
+        code = complain(error)
+        if HydraConfig.get().mode == RunMode.MULTIRUN and not isinstance(error, KeyboardInterrupt):
+            raise RunFailed from None  # a stock launcher goes on to the next job
+        sys.exit(code)
+
+
+def _train(config: DictConfig) -> float:
     hydra_config = HydraConfig.get()
     folder = shortened(Path(hydra_config.runtime.output_dir))
     try:

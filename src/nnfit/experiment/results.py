@@ -43,7 +43,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
     model, outcomes, curve = None, [], None
     if sound := [book for book in books if book.diverged_at is None]:
         parts, held_out, book, notes = _choose(plan, sound)
-        model = _model(study, parts, held_out)
+        model = _model(study, parts, held_out, book.job.frozen())
         metrics.baseline = _baseline_scores(study)
         for rows, scores in _scores(study, model, held_out).items():
             setattr(metrics, rows, scores)
@@ -113,12 +113,14 @@ def _choose(plan: Plan, books: list[Logbook]) -> Choice:
     return Choice(parts, held_out, book, notes)
 
 
-def _model(study: Study, parts: list[Part], held_out: Tensor | None) -> Model:
+def _model(study: Study, parts: list[Part], held_out: Tensor | None, frozen: list[str]) -> Model:
     dataset, kept = study.dataset, study.split.kept
     widths: list[float | None] = [None] * len(dataset.targets)
     if held_out is not None:
         widths = half_widths(held_out, dataset.rows.targets[study.split.held_out], dataset.spec)
-    return Model(dataset.encoder, dataset.targets, kept.scaler, kept.target_scaling, parts, widths)
+    return Model(
+        dataset.encoder, dataset.targets, kept.scaler, kept.target_scaling, parts, widths, frozen
+    )
 
 
 def _scores(study: Study, model: Model | Fitted, held_out: Tensor | None) -> dict[str, Scores]:

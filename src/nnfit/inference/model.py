@@ -37,6 +37,7 @@ class _Description(Struct):
     architectures: list[Architecture]
     shares: list[float]
     half_widths: list[float | None]
+    frozen: list[str]
 
 
 class Model(nn.Module):
@@ -52,11 +53,12 @@ class Model(nn.Module):
         scaler: Scaler,
         target_scaling: tuple[Tensor, Tensor],
         parts: Sequence[Part],
-        half_widths: list[float | None],
+        half_widths: list[float | None],  # of each target's 90% interval
+        frozen: Sequence[str] = (),  # parameters that were not trained
     ) -> None:
         super().__init__()
         self.encoder, self.spec, self.scaler = encoder, Spec(encoder.inputs, targets), scaler
-        self.parts, self.half_widths = parts, half_widths
+        self.parts, self.half_widths, self.frozen = parts, half_widths, list(frozen)
         self.register_buffer("center", target_scaling[0])
         self.register_buffer("scale", target_scaling[1])
         self.networks = nn.ModuleList()
@@ -86,7 +88,7 @@ class Model(nn.Module):
         """`frame` with the columns that `nnfit predict` adds."""
         from nnfit.inference.predict import with_predictions
 
-        return with_predictions(self, frame)
+        return with_predictions(self, frame, self.encoder.encode(frame))
 
     def save(self, folder: Path) -> None:
         description = _Description(
@@ -95,6 +97,7 @@ class Model(nn.Module):
             [part.architecture for part in self.parts],
             [part.share for part in self.parts],
             self.half_widths,
+            self.frozen,
         )
         content = {
             "description": msgspec.json.encode(description).decode(),
@@ -125,6 +128,8 @@ class Model(nn.Module):
             scaler.load_state_dict(content["scaler"])
             parts = list(map(Part, saved.architectures, saved.shares, content["networks"]))
             scaling = content["target_scaling"]
-            return cls(encoder, saved.targets, scaler, scaling, parts, saved.half_widths)
+            return cls(
+                encoder, saved.targets, scaler, scaling, parts, saved.half_widths, saved.frozen
+            )
         except (msgspec.DecodeError, LookupError, RuntimeError) as error:
             raise damaged(path) from error

@@ -12,7 +12,6 @@ import torch
 from pandas import DataFrame
 from torch import Tensor
 
-from nnfit.errors import UserError
 from nnfit.inference.model import Model
 from nnfit.runs.files import replacing
 
@@ -20,10 +19,8 @@ from nnfit.runs.files import replacing
 FORMULA = r"^(?:[=@\t\r]|[+-].*[^\d\s.,:eE%+-])"
 
 
-def with_predictions(model: Model, frame: DataFrame) -> DataFrame:
-    if not isinstance(frame, DataFrame):
-        raise UserError(f"predict takes a pandas DataFrame, not a {type(frame).__name__}.")
-    rows = model.encoder.encode(frame)
+def with_predictions(model: Model, frame: DataFrame, rows: Tensor) -> DataFrame:
+    """`rows` are those of `frame`, encoded."""
     predictions = model.apply_to(rows) if len(frame) else torch.empty(0, model.spec.out_features)
     added = _columns(model, predictions) | {"out_of_range": model.scaler.unfamiliar(rows).numpy()}
     # A column of the user's that has one of these names keeps its values under another.
@@ -31,17 +28,17 @@ def with_predictions(model: Model, frame: DataFrame) -> DataFrame:
     return pd.concat([frame.rename(columns=renamed), DataFrame(added, frame.index)], axis="columns")
 
 
-def write_csv(frames: Iterable[DataFrame], path: Path) -> int:
-    """Write the frames one under another, and return the number of rows."""
-    rows = 0
+def write_csv(frames: Iterable[DataFrame], path: Path) -> tuple[int, int]:
+    """Write the frames one under another, and count their rows and the flagged ones."""
+    rows = flagged = 0
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft, draft.open("wb") as file:
         for number, frame in enumerate(frames):
             names = _as_text(pa.array(map(str, frame.columns))).to_pylist()
             table = pa.table([_cells(cells) for _, cells in frame.items()], names)
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not number))
-            rows += len(frame)
-    return rows
+            rows, flagged = rows + len(frame), flagged + int(frame["out_of_range"].sum())
+    return rows, flagged
 
 
 def _columns(model: Model, predictions: Tensor) -> dict[str, np.ndarray]:

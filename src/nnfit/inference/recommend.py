@@ -23,16 +23,19 @@ def save_rated(pairs: Store, folder: Path) -> None:
 
 def recommend(model: Model, run: Path, rows: Path, top: int) -> Iterator["DataFrame"]:
     """The `top` items for each user that the file `rows` names, best first."""
+    from pandas import DataFrame
+
     from nnfit.data.ratings import RatingsEncoder
+    from nnfit.inference.predict import with_predictions
 
     encoder = model.encoder
-    if not isinstance(encoder, RatingsEncoder) or model.spec.targets[0].classes:
-        raise UserError("top= needs a model of numeric ratings, trained with data=ratings.")
+    if not isinstance(encoder, RatingsEncoder):
+        raise UserError("top= needs a model that was trained with data=ratings.")
     rated = load_tensors(run / RATED)["pairs"].long()
     rated = rated[rated[:, 0].argsort()].T.contiguous()  # (2, N), by user
     items, done = torch.arange(1, len(encoder.items) + 1), set()
     for frame in encoder.read(rows):
-        for name, user in encoder.users_in(frame):
+        for name, user in encoder.users_in(frame).items():
             if name in done:
                 continue
             done.add(name)
@@ -40,5 +43,9 @@ def recommend(model: Model, run: Path, rows: Path, top: int) -> Iterator["DataFr
             unrated = items[~torch.isin(items, rated[1, first:last])]
             pairs = torch.stack([torch.full_like(unrated, user), unrated], dim=1)
             best = unrated[model.apply_to(pairs)[:, 0].topk(min(top, len(unrated))).indices]
-            listed = encoder.pairs(name, [encoder.items[item - 1] for item in best.tolist()])
-            yield model.predict(listed.assign(rank=range(1, len(best) + 1)))
+            names = [name] * len(best), [encoder.items[item - 1] for item in best.tolist()]
+            listed = DataFrame(dict(zip(encoder.fields.names, names, strict=True)), dtype="str")
+            listed["rank"] = range(1, len(best) + 1)
+            yield with_predictions(
+                model, listed, torch.stack([torch.full_like(best, user), best], 1)
+            )

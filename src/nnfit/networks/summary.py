@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from nnfit.spec import Images, Inputs, Tabular, Tokens
+
 
 class Layer(NamedTuple):
     name: str
@@ -19,6 +21,16 @@ class Layer(NamedTuple):
 
 def count(parameters: Iterable[Tensor]) -> int:
     return sum(parameter.numel() for parameter in parameters)
+
+
+def example(inputs: Inputs) -> Tensor:
+    """A batch of two rows, as a network takes them."""
+    match inputs:
+        case Tabular(numbers, categories):
+            return torch.zeros(2, numbers + len(categories))
+        case Images(channels, height, width):
+            return torch.zeros(2, channels, height, width)
+    return torch.ones(2, 12 if isinstance(inputs, Tokens) else 2, dtype=torch.long)
 
 
 def summarize(network: nn.Module, x: Tensor) -> list[Layer]:

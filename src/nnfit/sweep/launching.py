@@ -59,7 +59,7 @@ class Sweep:
             tqdm.write(f"Job {folder.name} failed: {error}", file=sys.stderr)
         self._execute(runs)
         return [
-            _returned(overrides, folder) for overrides, folder in zip(jobs, folders, strict=True)
+            _Returned(overrides, folder) for overrides, folder in zip(jobs, folders, strict=True)
         ]
 
     def _execute(self, runs: list[Run]) -> None:
@@ -74,13 +74,18 @@ class Sweep:
                 self.executor.execute(tasks, report)
 
 
-def _returned(overrides: Sequence[str], folder: Path) -> JobReturn:
-    """Holds the job's held-out loss, for sweepers that search."""
-    result = JobReturn(
-        overrides=list(overrides), working_dir=str(folder), status=JobStatus.COMPLETED
-    )
-    if files.is_finished(folder) and (metrics := files.read_metrics(folder)).status == "ok":
-        result.return_value = (metrics.val or metrics.train)["loss"]
-    else:
-        result.status, result.return_value = JobStatus.FAILED, RunFailed()
-    return result
+class _Returned(JobReturn):
+    """Holds a job's held-out loss, for sweepers that search. A failure is already reported."""
+
+    def __init__(self, overrides: Sequence[str], folder: Path) -> None:
+        metrics = files.read_metrics(folder) if files.is_finished(folder) else None
+        ok = metrics is not None and metrics.status == "ok"
+        status = JobStatus.COMPLETED if ok else JobStatus.FAILED
+        super().__init__(list(overrides), working_dir=str(folder), status=status)
+        self._return_value = (metrics.val or metrics.train)["loss"] if metrics and ok else None
+
+    @property  # type: ignore[misc]
+    def return_value(self) -> float:
+        if self.status != JobStatus.COMPLETED:
+            raise RunFailed
+        return self._return_value

@@ -134,6 +134,10 @@ class Job:
         """The training rows on which loss/train is measured: all, or an even spread of them."""
         return spread(self.split.kept.train, 128 if isinstance(self.spec.inputs, Images) else 1024)
 
+    def frozen(self) -> list[str]:
+        parameters = self.network(self.seed).named_parameters() if self.adapt_ else ()
+        return [name for name, parameter in parameters if not parameter.requires_grad]
+
     def network(self, seed: int) -> nn.Module:
         """A new network: the one that `torch.manual_seed(seed)` and its constructor give."""
         with torch.random.fork_rng(devices=[]):

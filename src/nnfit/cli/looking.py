@@ -1,0 +1,53 @@
+"""`nnfit inspect`, `nnfit report` and `nnfit lesson`."""
+
+from pathlib import Path
+
+from nnfit.cli.arguments import options, protected
+from nnfit.errors import UserError
+from nnfit.runs import folder as files
+
+# The built-in rows to size a network by, when `inspect` is given a model and no data.
+DATA_FOR = {
+    **dict.fromkeys(("cnn", "deep_cnn", "resnet", "inception"), "images"),
+    **dict.fromkeys(("rnn", "lstm", "gru"), "text"),
+    "recommender": "ratings",
+}
+
+
+def inspect(arguments: list[str]) -> None:
+    from nnfit.experiment.inspection import of_config, of_run
+
+    typed = dict(argument.partition("=")[::2] for argument in arguments)
+    if "run" in typed:
+        given = options(arguments, ("run",), ("model.source",))
+        print(of_run(Path(given["run"]).expanduser(), given.get("model.source")))
+    elif typed.keys().isdisjoint({"data", "experiment"}) and typed.get("model") in DATA_FOR:
+        print(of_config([f"data={DATA_FOR[typed['model']]}", *protected(arguments)]))
+    else:
+        print(of_config(protected(arguments)))
+
+
+def report(arguments: list[str]) -> None:
+    from nnfit.experiment.illustration import illustrate
+    from nnfit.reports.terminal import run_summary, sweep_summary
+    from nnfit.sweep.folder import sum_up
+
+    folder = Path(options(arguments, ("run",), ())["run"]).expanduser()
+    if (folder / "multirun.yaml").exists():
+        print(sweep_summary(sum_up(folder), folder))
+    else:
+        record = files.read_record(folder)
+        illustrate(folder, record)
+        print(run_summary(record, folder))
+
+
+def lesson(arguments: list[str]) -> None:
+    from nnfit.lessons import LESSONS, teach
+
+    if not arguments:
+        print("\n".join(f"nnfit lesson {name:12} {each.title}" for name, each in LESSONS.items()))
+    elif "=" in arguments[0]:
+        raise UserError(f"Name a lesson first. Choose from: {', '.join(LESSONS)}.")
+    else:
+        folder = options(arguments[1:], (), ("output",)).get("output", "outputs/lessons")
+        print(teach(arguments[0], Path(folder).expanduser()))

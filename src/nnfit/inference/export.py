@@ -1,0 +1,81 @@
+"""One file that predicts without nnfit: ONNX, or a `torch.export` program."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+from torch.export import Dim
+
+from nnfit.errors import UserError
+from nnfit.inference.model import Model
+from nnfit.runs.files import replacing
+from nnfit.spec import Images, Pairs, Tokens
+
+FORMATS = ("onnx", "pt2")
+
+
+def export(model: Model, kind: str, path: Path) -> str:
+    """Write the file, and return a description of what goes in and comes out."""
+    if kind not in FORMATS:
+        raise UserError(f"format={kind} is not known. Choose from: {', '.join(FORMATS)}.")
+    if kind == "onnx" and not find_spec("onnxscript"):
+        raise UserError('format=onnx needs an extra. In a clone, run: pip install ".[onnx]"')
+    example, takes = _example(model)
+    free = {0: Dim("batch")}
+    if isinstance(model.spec.inputs, Tokens):
+        free[1] = Dim("length")
+    gives = [
+        f"p({target.name}={label})" if target.classes else target.name
+        for target in model.spec.targets
+        for label in target.classes or [None]
+    ]
+    encoder = msgspec.to_builtins(model.encoder)
+    facts = json.dumps({"input": takes, "output": gives, "encoder": encoder})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _quiet(), replacing(path) as draft, draft.open("wb") as file:
+        program = torch.export.export(model, (example,), dynamic_shapes=(free,))
+        if kind == "pt2":
+            for node in program.graph.nodes:
+                node.meta.pop("stack_trace", None)  # it holds paths of this machine
+            torch.export.save(program, file, extra_files={"nnfit.json": facts})
+        else:
+            from nnfit.inference.onnx import to_onnx
+
+            file.write(to_onnx(program, facts))
+    return f"input:  {takes}\noutput: float64 (batch, {len(gives)}): {', '.join(gives)}"
+
+
+def _example(model: Model) -> tuple[Tensor, str]:
+    """Several rows, because `torch.export` takes an axis of length 1 to be fixed."""
+    match model.spec.inputs:
+        case Images(channels, height, width):
+            shape = channels, height, width
+            return torch.zeros(3, *shape, dtype=torch.uint8), f"uint8 pixels {('batch', *shape)}"
+        case Tokens():
+            takes = "int64 (batch, length): token codes, padded on the right with 0"
+            return torch.ones(3, 7, dtype=torch.int64), takes
+        case Pairs():
+            return torch.ones(3, 2, dtype=torch.int64), "int64 (batch, 2): user and item codes"
+    columns: Any = model.encoder.columns  # type: ignore[attr-defined]
+    forms = {"category": " (code)", "date": " (days since 1970)", "time": " (share of a day)"}
+    names = ", ".join(column.name + forms.get(column.kind, "") for column in columns)
+    return torch.ones(3, len(columns)).double(), f"float64 (batch, {len(columns)}): {names}"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of their own deprecations, and of torchvision's absence."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

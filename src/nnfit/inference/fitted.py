@@ -1,0 +1,38 @@
+"""A finished run, as Python users hold it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from nnfit.errors import UserError
+from nnfit.inference.model import Model
+from nnfit.runs.folder import read_metrics
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True)
+class Fitted:
+    folder: Path
+    model: Model = field(repr=False)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json."""
+        return msgspec.to_builtins(read_metrics(self.folder))
+
+    def predict(self, frame: "DataFrame") -> "DataFrame":
+        """A copy of `frame` with the columns that `nnfit predict` adds."""
+        if not hasattr(frame, "columns"):
+            raise UserError(f"predict takes a pandas DataFrame, not a {type(frame).__name__}.")
+        return self.model.predict(frame)
+
+
+def load(run: str | os.PathLike[str], source: str | None = None) -> Fitted:
+    """Open a run's folder. No code runs, except a custom network's class that `source` names."""
+    path = Path(run).expanduser().absolute()
+    return Fitted(path.parent if path.is_file() else path, Model.load(path, source))

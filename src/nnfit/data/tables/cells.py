@@ -54,7 +54,11 @@ def refuse(cells: Series, bad: Mask, problem: str) -> None:
     if bad.any():
         first, count = int(bad.argmax()), int(bad.sum())
         others = f" (and {count - 1:,} more)" if count > 1 else ""
-        raise UserError(
-            f"Row {cells.index[first]}, column {cells.name}: "
-            f"{str(cells.iloc[first])[:60]!r}{others} {problem}"
-        )
+        cell = "a gap" if cells.isna().iloc[first] else repr(str(cells.iloc[first])[:60])
+        raise UserError(f"Row {cells.index[first]}, column {cells.name}: {cell}{others} {problem}")
+
+
+def sample(cells: Series, size: int = 1000) -> Series:
+    """Filled cells from all along the column."""
+    cells = cells.dropna()
+    return cells.iloc[:: len(cells) // size + 1]

@@ -40,11 +40,16 @@ def find_column(frame: DataFrame, wanted: str | int, key: str) -> str:
     names = [str(name) for name in frame.columns]
     if (name := match_name(str(wanted), names)) is not None:
         return name
-    position = str(len(names)) if wanted == "last" else str(wanted)
-    if position.isdecimal() and 1 <= int(position) <= len(names):
-        return names[int(position) - 1]
+    place = str(len(names)) if wanted == "last" else str(wanted)
+    if place.isdecimal() and 1 <= int(place) <= len(names):
+        return names[int(place) - 1]
     hint = " If the first row holds the names, add data.header=true." if headerless(names) else ""
     raise UserError(f"{key}={wanted} is not a column. Choose from: {listing(names)}.{hint}")
+
+
+def handle(frame: DataFrame, name: str) -> str:
+    """How to give a column in an override: by position, where its name would need quoting."""
+    return name if name.isascii() and name.isidentifier() else str(list(frame).index(name) + 1)
 
 
 def match_name(wanted: str, names: Sequence[str]) -> str | None:
@@ -57,6 +62,11 @@ def match_name(wanted: str, names: Sequence[str]) -> str | None:
 
 def loosely(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a name in any style: "PassengerId" -> ["passenger", "id"]."""
+    return re.findall(r"[^\W\d_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def unique_names(header: Iterable[object]) -> list[str]:

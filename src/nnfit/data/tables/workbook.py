@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,16 +41,17 @@ def stream_workbook(path: Path, layout: Layout) -> Iterator[DataFrame]:
 def _choose(book: "CalamineWorkbook", layout: Layout) -> tuple["CalamineSheet", list[str]]:
     """The sheet asked for or else the largest, since notes and summaries often come first."""
     names = book.sheet_names
+    read = partial(book.get_sheet_by_name, load_merged_cells=False)
     if layout.sheet is not None:
         if name := match_name(str(layout.sheet), names):
-            return book.get_sheet_by_name(name), []
+            return read(name), []
         if isinstance(layout.sheet, int) and 1 <= layout.sheet <= len(names):
-            return book.get_sheet_by_index(layout.sheet - 1), []
+            return read(names[layout.sheet - 1]), []
         if not layout.names:  # only the training file has to have that sheet
             raise UserError(
                 f"data.sheet={layout.sheet} is not a sheet. Choose from: {listing(names)}."
             )
-    sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+    sheets = [sheet for sheet in map(read, names) if sheet.height]
     if not sheets:
         raise UserError("The workbook is empty.")
     largest = max(sheets, key=lambda sheet: sheet.height * sheet.width)

@@ -1,0 +1,139 @@
+"""A user's table -> a `Dataset`."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from pandas import DataFrame
+from torch import Tensor
+
+from nnfit import config
+from nnfit.data.dataset import Dataset, Rows
+from nnfit.data.tables import columns, labels, limits, numeric
+from nnfit.data.tables.cells import Floats, refuse
+from nnfit.data.tables.codes import Missing
+from nnfit.data.tables.encoder import TableEncoder
+from nnfit.data.tables.inputs import Inputs
+from nnfit.data.tables.layout import Layout, find_column, listing, with_text_names
+from nnfit.data.tables.reading import blaming, read_table
+from nnfit.data.tables.targets import encode_targets, read_targets, target_names
+from nnfit.errors import UserError
+from nnfit.spec import Target
+
+
+def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
+    """The table in `frame`, or else in the file `options.path`."""
+    if frame is not None:
+        limits.check_shape(*frame.shape)
+        frame, notes, source = with_text_names(frame), [], None
+    elif (source := options.path) is not None:
+        frame = read_table(source, Layout.of(options))
+        notes = frame.attrs.pop("notes")
+    else:
+        raise UserError("Name the table to fit with data.path=FILE.")
+
+    with blaming(source) if source else nullcontext():
+        inputs = Inputs(frame, options, Missing.of(options))
+        names = target_names(frame, options)
+        _check_rows(len(frame), "rows")
+        inputs.read(names)
+        targets, answers, target_notes = read_targets(frame, options, inputs.missing)
+        notes += target_notes
+
+        answered = ~np.isnan(answers).any(axis=1)
+        if not answered.all():
+            notes.append(f"Left out {(~answered).sum():,} of {len(frame):,} rows with no target.")
+            inputs.keep_rows(answered)
+            answers = answers[answered]
+            _check_rows(len(answers), "rows with a target")
+        inputs.screen(targets, answers)
+        if not inputs.columns:
+            reasons = [f"{name} ({reason})" for name, reason in inputs.left_out.items()]
+            raise UserError(
+                f"No column is left to predict {listing(names)} from. "
+                + (listing(reasons, 5) or "If the file has several columns, set data.separator.")
+            )
+        groups, times = _groups(inputs.frame, options), _times(inputs, options)
+
+    encoder = TableEncoder(
+        columns=tuple(inputs.columns.values()),
+        header=tuple(frame),
+        targets=tuple(names),
+        standardize=options.standardize,
+        sheet=options.sheet,
+    )
+    taken = {name: column.describe(inputs.values[name]) for name, column in inputs.columns.items()}
+    taken |= inputs.left_out | {target.name: _describe(target) for target in targets}
+    return Dataset(
+        encoder=encoder,
+        targets=targets,
+        rows=_rows(np.column_stack([inputs.values[name] for name in inputs.columns]), answers),
+        test=_test_rows(encoder, targets, options, inputs.missing, notes),
+        groups=groups,
+        times=times,
+        scale_targets=options.standardize,
+        columns=[(name, taken[name]) for name in frame],
+        notes=notes + inputs.notes,
+    )
+
+
+def _check_rows(count: int, noun: str) -> None:
+    if count < limits.MIN_ROWS:
+        raise UserError(f"The table has {count} {noun}. A fit needs at least {limits.MIN_ROWS}.")
+
+
+def _describe(target: Target) -> str:
+    if not target.classes:
+        return "target: number"
+    return f"target: {len(target.classes):,} classes ({listing(target.classes, 6)})"
+
+
+def _rows(inputs: Floats, answers: Floats) -> Rows:
+    return Rows(torch.from_numpy(inputs), torch.from_numpy(answers))
+
+
+def _test_rows(
+    encoder: TableEncoder,
+    targets: tuple[Target, ...],
+    options: config.Data,
+    missing: Missing,
+    notes: list[str],
+) -> Rows | None:
+    if options.test_path is None:
+        return None
+    frame = read_table(options.test_path, replace(Layout.of(options), names=encoder.header))
+    with blaming(options.test_path):
+        notes += [f"Test file: {note}" for note in frame.attrs.pop("notes")]
+        answers = encode_targets(encoder.named(frame), targets, options, missing)
+        answered = ~np.isnan(answers).any(axis=1)
+        if not answered.any():
+            raise UserError("It has no rows with a target.")
+        if not answered.all():
+            notes.append(f"Left out {(~answered).sum():,} test rows with no target.")
+        return _rows(encoder.encode(frame[answered]).numpy(), answers[answered])
+
+
+def _groups(frame: DataFrame, options: config.Data) -> Tensor | None:
+    if options.group is None:
+        return None
+    cells = frame[find_column(frame, options.group, "data.group")]
+    levels = labels.in_order(labels.find_levels(cells))
+    groups = labels.read_labels(cells, levels)
+    refuse(cells, np.isnan(groups), "names no group, which data.group needs in every row.")
+    if len(levels) < 2:
+        raise UserError(f"data.group={options.group} has one value, so no group can be held out.")
+    return torch.from_numpy(groups).long()
+
+
+def _times(inputs: Inputs, options: config.Data) -> Tensor | None:
+    if options.time is None:
+        return None
+    cells = inputs.frame[find_column(inputs.frame, options.time, "data.time")]
+    kind = columns.find_kind(cells, inputs.types.get(str(cells.name)))
+    if kind in ("date", "time"):
+        times = columns.learn_calendar(cells, kind, options.dayfirst, ()).read(cells)
+    else:
+        times = numeric.read_numbers(cells, inputs.thousands)[0]
+    refuse(cells, np.isnan(times), "is not a date or a number, which data.time needs in every row.")
+    return torch.from_numpy(times)

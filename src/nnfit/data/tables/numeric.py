@@ -1,0 +1,142 @@
+"""Numbers as people write them: 1.5, 1,5, 1,234.5, 1 234,5, 1.5D+03, $12, 12%."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas import DataFrame, Series
+from pandas.api import types
+
+from nnfit.data.tables.cells import NO_LABEL, Floats, Mask, present, refuse, sample
+
+LARGEST = 1e150  # whose square is still finite
+
+# Cells that show which mark groups digits. "1,234" and "1.234" do not.
+_UNCLEAR = r"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}(?:[{other}]\d*)?"
+_FRACTION = r"[-+]?\d*[{other}]\d+(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_OTHER = {",": ".", ".": ","}
+_TIDY = (
+    ("\N{MINUS SIGN}", "-"),
+    (r"^\((.*)\)$", r"-\1"),  # an accountant's minus
+    (r"^([\d.,]+)-$", r"-\1"),  # and a mainframe's
+    (r" ?[$€£¥%] ?", ""),
+    ("[ '\N{RIGHT SINGLE QUOTATION MARK}](\\d{3})\\b", r"\1"),
+    (r"([\d.])[dD]([-+]\d)", r"\1e\2"),  # Fortran's exponent
+)
+
+
+def thousands_mark(frame: DataFrame, decimal: str | None = None) -> str | None:
+    """The mark that would group digits in this table, if its cells or the user say."""
+    if decimal:
+        return _OTHER[decimal]
+    head = frame.head(200)
+    text = head.loc[:, [not types.is_numeric_dtype(kind) for kind in head.dtypes]]
+    marks = _evidence(Series(text.to_numpy(object).ravel()).astype("str"))
+    return marks[0] if len(marks) == 1 else None
+
+
+def read_numbers(
+    cells: Series, thousands: str | None, missing: Collection[str] = ()
+) -> tuple[Floats, Mask]:
+    """The values, with NaN for gaps and words, and which cells were words.
+
+    `thousands` settles cells such as 1,234 where the column itself does not: it is the mark that
+    groups digits, "" if neither does, or None if that is not known.
+    """
+    if types.is_timedelta64_dtype(cells):
+        cells = cells.dt.total_seconds()
+    if types.is_numeric_dtype(cells):
+        values = cells.to_numpy(np.float64, na_value=np.nan)
+        words = np.zeros(len(cells), bool)
+    else:
+        values, words = _from_text(cells.astype("str"), thousands, missing)
+    words = words | (np.abs(values) > LARGEST)
+    return np.where(words, np.nan, values), words
+
+
+def number_share(cells: Series, missing: Collection[str] = ()) -> float:
+    """Roughly what share of the cells, gaps aside, are numbers."""
+    values, words = read_numbers(sample(cells), "", missing)
+    numbers = np.isfinite(values).sum()
+    return float(numbers / max(numbers + words.sum(), 1))
+
+
+def has_stray_words(cells: Series, values: Floats, words: Mask) -> bool:
+    """Whether the words are slips among measurements, and not labels beside labels like 1, 2."""
+    count, numbers = words.sum(), values[~np.isnan(values)]
+    if not count or count > len(numbers):
+        return False
+    varied = len(np.unique(numbers)) > 10 or bool((numbers % 1).any())
+    few = count <= 0.1 * len(numbers) or cells[words].nunique() <= 2
+    return bool(count == 1 or count <= 0.01 * len(numbers) or (varied and few))
+
+
+def refuse_words(cells: Series, words: Mask, otherwise: str = "") -> None:
+    if words.any():
+        word = str(cells.iloc[int(words.argmax())])[:60]
+        fix = f"Correct it or, if it stands for a gap, train with \"data.missing=['{word}']\"."
+        refuse(cells, words, f"is not a usable number. {fix} {otherwise}".strip())
+
+
+def groups_digits(cells: Series, thousands: str | None) -> bool:
+    """Whether the column writes thousands with that mark."""
+    if not thousands or types.is_numeric_dtype(cells):
+        return False
+    text = _tidy(present(sample(cells)))
+    return (_evidence(text) or [thousands]) == [thousands] and _any(text, _GROUPED, thousands)
+
+
+def _from_text(
+    cells: Series, thousands: str | None, missing: Collection[str]
+) -> tuple[Floats, Mask]:
+    if thousands != ".":
+        with suppress(pa.ArrowInvalid):  # most columns need no more than this
+            return _cast(cells.mask(cells.isin(NO_LABEL))), np.zeros(len(cells), bool)
+    text = present(cells, missing)
+    if text.str.contains(r"[^-+.,\de]|-$").any():
+        text = _tidy(text)
+    marks = _evidence(sample(text))
+    if not marks and thousands is None:
+        refuse(
+            cells,
+            _matches(text, _UNCLEAR, ",").to_numpy(bool),
+            "may have a decimal comma or a thousands comma. "
+            "Say which with \"data.decimal=','\" or data.decimal=. or save it without the comma.",
+        )
+    for mark in ",.":
+        if text.str.contains(mark, regex=False).any():
+            grouped = _matches(text, _GROUPED, mark)
+            if (marks or [thousands]) != [mark] and grouped.any():
+                grouped &= ~_matches(text, _UNCLEAR, mark)
+            text = text.mask(grouped, text.str.replace(mark, "")) if grouped.any() else text
+    text = text.str.replace(",", ".")
+    words = (text.notna() & ~text.str.fullmatch(_NUMBER)).to_numpy(bool)
+    return _cast(text.mask(words)), words
+
+
+def _tidy(text: Series) -> Series:
+    for pattern, replacement in _TIDY:
+        text = text.str.replace(pattern, replacement, regex=True)
+    return text
+
+
+def _evidence(text: Series) -> list[str]:
+    """The marks that some cell shows not to be the decimal one."""
+    clear = text[~(_matches(text, _UNCLEAR, ",") | _matches(text, _UNCLEAR, "."))]
+    return [mark for mark in ",." if _any(clear, f"(?:{_GROUPED}|{_FRACTION})", mark)]
+
+
+def _matches(text: Series, pattern: str, mark: str) -> Series:
+    return text.str.fullmatch(pattern.format(mark=mark, other=_OTHER[mark]))
+
+
+def _any(text: Series, pattern: str, mark: str) -> bool:
+    return bool(_matches(text, pattern, mark).any())
+
+
+def _cast(text: Series) -> Floats:
+    return np.asarray(pc.cast(pa.array(text), pa.float64()), np.float64)

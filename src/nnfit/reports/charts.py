@@ -17,7 +17,7 @@ from nnfit.reports.scales import Axis, Scale
 from nnfit.reports.text import clipped
 
 SHADES = 12
-NAME_WIDTH = 20
+NAME_WIDTH = 24
 MAX_NAMED_ROWS = 24
 
 

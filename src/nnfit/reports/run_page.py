@@ -81,7 +81,7 @@ def _residuals(outcome: Outcome, target: Target, rows: str) -> Panel:
     zero = Mark("dashes", [min(predicted), max(predicted)], [0, 0], GREY)
     axes = Axis(f"predicted {target.name}"), Axis("actual - predicted")
     chart = plot([zero, _points(predicted, residuals, BLUE)], *axes)
-    return Panel("Residuals", f"On {rows}. A bend or a funnel is structure left over.", chart)
+    return Panel("Residuals", f"On {rows}. A good fit leaves no pattern.", chart)
 
 
 def _points(x: list[float], y: list[float], color: str) -> Mark:
@@ -105,7 +105,7 @@ def _confusion(outcome: Outcome, target: Target, rows: str) -> Panel:
 def _confusion_table(
     names: tuple[str, ...], counts: list[list[int]], shares: list[list[float]]
 ) -> Markup:
-    heads = [Markup("<th>{}</th>").format(clipped(name, 24)) for name in names]
+    heads = [Markup("<th>{}</th>").format(clipped(name, 48)) for name in names]
     body = "".join(
         f"<tr>{head}{''.join(map(_confusion_cell, row, row_shares))}</tr>"
         for head, row, row_shares in zip(heads, counts, shares, strict=True)
@@ -141,7 +141,10 @@ def _losses(record: Record) -> Panel:
         if f"loss/{split}" in history.curves
     ]
     if not all(math.isfinite(loss) for mark in marks for loss in mark.y):
-        caption = "A curve stops where its loss is no longer finite."
+        start = number(history.initial_loss, 3)
+        caption = f"It was {start} before training. A curve stops where it is no longer finite."
+        # A run can diverge before there are two points to join.
+        marks += [Mark("dots", mark.x, mark.y, mark.color) for mark in marks]
     elif len(marks) == 2:
         caption = "Where the held-out loss turns upward, the network has begun to fit noise."
     else:
@@ -175,7 +178,7 @@ def _layer_panels(history: History) -> Iterator[Panel]:
 
     for statistic, title, meaning in (
         ("saturated", "Saturated outputs", "outputs on a flat end of the activation"),
-        ("dead", "Dead units", "units that are stuck at one value for every row"),
+        ("dead", "Dead units", "units that are flat for every row"),
     ):
         if rows := sampled("activations", statistic):
             curves = history.layers("activations", statistic).values()

@@ -27,7 +27,7 @@ class Scale:
         self.is_log = axis.log and low > 0 and high > LOG_RATIO * low
         if self.is_log:
             low, high = math.log10(low), math.log10(high)
-        is_flat = math.isclose(low, high, rel_tol=1e-12, abs_tol=1 / LARGEST)
+        is_flat = math.isclose(low, high, abs_tol=1 / LARGEST)
         margin = max(abs(low) / 10, low == 0, 1e-30) if is_flat else (high - low) * MARGIN
         self.start, self.stop = low - margin, high + margin
         if self.names:

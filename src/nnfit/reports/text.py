@@ -37,7 +37,7 @@ def clipped(text: str, width: int) -> str:
     text = printable(text)
     if len(text) <= width:
         return text
-    tail = width // 2
+    tail = width // 3
     return f"{text[: width - tail - 1]}…{text[-tail:]}"
 
 

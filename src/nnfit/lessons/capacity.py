@@ -1,10 +1,8 @@
 """What more units buy, and what they cost."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
 from matplotlib.figure import Figure
 
 from nnfit.record import Record
@@ -70,9 +68,5 @@ def _train(width: int) -> Record:
 
     # Each width would be compiled anew, which takes longer than training it.
     composed, _ = compose([f"model.width={width}", "trainer.compile=false", "trainer.record=false"])
-    with ExitStack() as stack:
-        # On a busy machine, threads that share such tiny steps mostly wait for each other.
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        return train_one(composed, folder, quiet=True).record
+    with TemporaryDirectory() as folder:
+        return train_one(composed, Path(folder), quiet=True).record

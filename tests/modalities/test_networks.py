@@ -151,3 +151,15 @@ def test_one_direction_has_half_the_features():
     network = Recurrent(classifier(Tokens(10)), design)
     assert network.output_linear.in_features == 6
     assert network(TEXTS).shape == (4, 3)
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_onnx_keeps_the_length_of_a_text_dynamic(name, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    # An earlier export in this process leaves behind a cached kernel that unrolls the steps.
+    getattr(torch.ops.aten, name).input._dispatch_cache.clear()
+    network = Recurrent(classifier(Tokens(10)), Architecture(name, 4)).eval()
+    axes = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
+    program = torch.onnx.export(network, (TEXTS,), dynamic_shapes=axes, verbose=False)
+    longer = TEXTS[:1].repeat(1, 2)
+    assert_close(program(longer)[0], network(longer))

@@ -109,7 +109,7 @@ class ImageEncoder(Encoder, frozen=True):
 
 def load(options: config.Data) -> Dataset:
     if options.path is not None:
-        return load_folder(Path(options.path), options)
+        return load_folder(Path(options.path).expanduser(), options)
     with TemporaryDirectory() as folder:
         draw_shapes(Path(folder))
         dataset = load_folder(Path(folder), options)
@@ -127,7 +127,8 @@ def load_folder(folder: Path, options: config.Data) -> Dataset:
     paths, labels = labelled(found, classes)
     test = None
     if options.test_path is not None:
-        test = labelled(class_folders(Path(options.test_path), "data.test_path"), classes)
+        test_folder = Path(options.test_path).expanduser()
+        test = labelled(class_folders(test_folder, "data.test_path"), classes)
 
     median_side, white = survey(paths)
     side = options.size or min(max(median_side, SIDES[0]), SIDES[1])

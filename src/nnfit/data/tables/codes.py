@@ -118,8 +118,10 @@ class _End:
     @property
     def is_code(self) -> bool:
         # A long upper tail is common in real data, so a high value has to be further out.
-        piled = self.value < 0 and self.repeated and self.gap > 5 * self.spacing
-        return self.is_apart and (piled or self.gap > 3 * self.spread)
+        # Unlike -200, -99 or -999 is nobody's set point, so it need not be repeated.
+        marked = spell(self.value).startswith("-99") or (self.value < 0 and self.repeated)
+        low = marked and self.gap > 5 * self.spacing
+        return self.is_apart and (low or self.gap > 3 * self.spread)
 
     @property
     def is_suspect(self) -> bool:

@@ -115,8 +115,8 @@ def _splits(rows: list[Row], separator: str) -> bool:
     later = rows[len(rows) // 2 :]
     if separator != " ":
         return 2 * sum(len(row) > 1 for row in later) >= max(len(later), 1)
-    if not later:
-        return False
+    if not later or all(row[0].endswith((",", ";", "|")) for row in later if row):
+        return False  # the spaces only follow another separator
     width, count = Counter(map(len, later)).most_common(1)[0]
     one_name = len(rows[0]) == 1 and looks_like_value(" ".join(later[0])) and ":" in later[0][-1]
     has_values = any(looks_like_value(cell) for cell in later[0])

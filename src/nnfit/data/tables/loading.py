@@ -11,7 +11,7 @@ from torch import Tensor
 from nnfit import config
 from nnfit.data.dataset import Dataset, Rows
 from nnfit.data.tables import columns, labels, limits, numeric
-from nnfit.data.tables.cells import Floats, refuse
+from nnfit.data.tables.cells import Floats, Mask, refuse
 from nnfit.data.tables.codes import Missing
 from nnfit.data.tables.encoder import TableEncoder
 from nnfit.data.tables.inputs import Inputs
@@ -41,7 +41,7 @@ def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
         targets, answers, target_notes = read_targets(frame, options, inputs.missing)
         notes += target_notes
 
-        answered = ~np.isnan(answers).any(axis=1)
+        answered = _answered(answers)
         if not answered.all():
             notes.append(f"Left out {(~answered).sum():,} of {len(frame):,} rows with no target.")
             inputs.keep_rows(answered)
@@ -83,6 +83,10 @@ def _check_rows(count: int, noun: str) -> None:
         raise UserError(f"The table has {count} {noun}. A fit needs at least {limits.MIN_ROWS}.")
 
 
+def _answered(answers: Floats) -> Mask:
+    return np.asarray(np.isfinite(answers).all(axis=1))
+
+
 def _describe(target: Target) -> str:
     if not target.classes:
         return "target: number"
@@ -106,7 +110,7 @@ def _test_rows(
     with blaming(options.test_path):
         notes += [f"Test file: {note}" for note in frame.attrs.pop("notes")]
         answers = encode_targets(encoder.named(frame), targets, options, missing)
-        answered = ~np.isnan(answers).any(axis=1)
+        answered = _answered(answers)
         if not answered.any():
             raise UserError("It has no rows with a target.")
         if not answered.all():

@@ -86,7 +86,10 @@ def groups_digits(cells: Series, thousands: str | None) -> bool:
     """Whether the column writes thousands with that mark."""
     if not thousands or types.is_numeric_dtype(cells):
         return False
-    text = _tidy(present(sample(cells)))
+    text = sample(cells).astype("str")
+    if not text.str.contains(thousands, regex=False).any():
+        return False
+    text = _tidy(present(text))
     return (_evidence(text) or [thousands]) == [thousands] and _any(text, _GROUPED, thousands)
 
 
@@ -110,7 +113,7 @@ def _from_text(
     for mark in ",.":
         if text.str.contains(mark, regex=False).any():
             grouped = _matches(text, _GROUPED, mark)
-            if (marks or [thousands]) != [mark] and grouped.any():
+            if not (marks == [mark] if marks else thousands == mark):
                 grouped &= ~_matches(text, _UNCLEAR, mark)
             text = text.mask(grouped, text.str.replace(mark, "")) if grouped.any() else text
     text = text.str.replace(",", ".")

@@ -116,7 +116,7 @@ class _Search:
         check_shape(0, max(map(len, rows.values())))
         self.body = [row for row in later if len(row) == self.width][-50:]
         self.typical = median_low(_filled(row) for row in self.body)
-        self.valued = [j for j, cells in enumerate(zip(*self.body, strict=True)) if _valued(cells)]
+        self.valued = [j for j in range(self.width) if self._holds_values(j)]
 
     def header(self, layout: Layout) -> int | None:
         if layout.header is False:
@@ -175,6 +175,12 @@ class _Search:
                 "add data.header=false."
             )
 
+    def _holds_values(self, j: int) -> bool:
+        cells = [row[j] for row in self.body if row[j].casefold() not in NO_VALUE]
+        if not cells:  # nothing but gaps further down
+            return any(looks_like_value(row[j]) for row in self.rows.values() if j < len(row))
+        return 2 * sum(map(looks_like_value, cells)) > len(cells)
+
     def _count(self, number: int) -> tuple[int, int]:
         """How many values and how many words a row has in the columns that hold values."""
         row = self.names(number) if self.separator == " " else self.rows[number]
@@ -224,8 +230,3 @@ class _Search:
 
 def _filled(row: Row) -> int:
     return sum(map(bool, row))
-
-
-def _valued(cells: tuple[str, ...]) -> bool:
-    present = [cell for cell in cells if cell.casefold() not in NO_VALUE]
-    return 2 * sum(map(looks_like_value, present)) > len(present)

@@ -20,11 +20,12 @@ _SCORE_WORDS = {"score", "rating", "quality", "grade", "stars", "count", "number
 
 
 def target_names(frame: DataFrame, options: config.Data) -> list[str]:
-    if not several(options.target):
+    wanted: tuple[config.Column, ...] = several(options.target)
+    if not wanted:
         raise UserError(
             f"Name the column to predict with data.target. Choose from: {listing(list(frame))}."
         )
-    found = (find_column(frame, wanted, "data.target") for wanted in several(options.target))
+    found = (find_column(frame, name, "data.target") for name in wanted)
     return list(dict.fromkeys(found))
 
 

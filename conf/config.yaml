@@ -45,6 +45,7 @@ loss:
   delta: null
   alpha: null
   gamma: null
+  class_weights: null  # a list, in the order of the classes
 
 validation:
   folds: 5

@@ -94,6 +94,7 @@ class Loss(Section, frozen=True):
     delta: Positive | None = None
     alpha: Annotated[float, Meta(gt=0, lt=1)] | None = None
     gamma: NonNegative | None = None
+    class_weights: tuple[Positive, ...] | None = None
 
 
 class Accelerator(Section, frozen=True):

@@ -53,6 +53,7 @@ class Loss(Struct, frozen=True):
     delta: float = 1.0  # where Huber turns linear
     alpha: float = 0.25  # focal weight of the positive class
     gamma: float = 2.0  # how strongly focal discounts easy rows
+    class_weights: tuple[float, ...] = ()  # one per class; none: every row counts alike
 
 
 class Recipe(Struct, frozen=True):

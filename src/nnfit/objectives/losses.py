@@ -29,6 +29,12 @@ class Objective:
             raise UserError(
                 f"loss={name} does not suit this target. Choose from: {', '.join(suited)}."
             )
+        weights, labels = self.loss.class_weights, [count for count in counts if count]
+        if weights and labels != [len(weights)]:
+            raise UserError(
+                f"loss.class_weights={list(weights)} needs one target with classes and a weight "
+                f"for each of them. The class counts here are {labels}."
+            )
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over targets: (..., out_features), (..., len(targets)) -> (...)."""
@@ -61,7 +67,8 @@ class Objective:
                 p = output.detach().softmax(dim=-1).clamp(min=1e-12)
                 whitened = p.sqrt() * (output - (p * output).sum(dim=-1, keepdim=True))
                 value = (p - _one_hot(target, output)) / p.sqrt()
-                parts.append(value + whitened - whitened.detach())
+                weight = self._weight(target, output)[..., None].sqrt()
+                parts.append(weight * (value + whitened - whitened.detach()))
             else:
                 parts.append(output - target)
         return torch.cat(parts, dim=-1)
@@ -79,9 +86,20 @@ class Objective:
         if self.loss.name == "huber":
             inner = errors.clamp(-self.loss.delta, self.loss.delta)
             return inner * (errors - inner / 2)
-        return errors.square()
+        return errors * errors
+
+    def _weight(self, labels: Tensor, logits: Tensor) -> Tensor:
+        """Each row's class weight."""
+        if not self.loss.class_weights:
+            return torch.ones_like(logits[..., 0])
+        weights = torch.tensor(self.loss.class_weights, dtype=logits.dtype, device=logits.device)
+        return (_one_hot(labels, logits) * weights).sum(dim=-1)
 
     def _of_logits(self, logits: Tensor, labels: Tensor) -> Tensor:
+        losses = self._unweighted(logits, labels)
+        return losses * self._weight(labels, logits) if self.loss.class_weights else losses
+
+    def _unweighted(self, logits: Tensor, labels: Tensor) -> Tensor:
         # With two classes this is also the binary cross-entropy of the logits' difference.
         surprise = -(logits.log_softmax(dim=-1) * _one_hot(labels, logits)).sum(dim=-1)
         if self.loss.name != "focal":

@@ -1,7 +1,6 @@
 """The `nnfit` command."""
 
 import gc
-import os
 import signal
 import sys
 from importlib import import_module

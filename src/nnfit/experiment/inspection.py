@@ -52,7 +52,7 @@ def _describe(network: nn.Module, design: Architecture, spec: Spec, remark: str)
     ]
     trainable = count(parameter for parameter in network.parameters() if parameter.requires_grad)
     totals = f"{count(network.parameters()):,} parameters, {trainable:,} trainable"
-    return f"{design.name}{remark}\n{table(rows, left=3)}\n{totals}"
+    return f"{design.name}{remark}\n{table(rows, '<<<>>')}\n{totals}"
 
 
 def _shape(sizes: Sequence[int]) -> str:

@@ -22,6 +22,7 @@ class Composer:
     def __init__(self, loader: ConfigLoader, sweep: DictConfig) -> None:
         self.loader, self.sweep = loader, sweep
         self._base = cache(self._compose)
+        self._options = cache(loader.get_group_options)
         self._patch = cache(self._parse)
 
     def __call__(self, overrides: Sequence[str], number: int) -> tuple[Composed, Path]:
@@ -76,12 +77,7 @@ class Composer:
         key, value = override.key_or_group, override.value()
         sets = override.type == OverrideType.CHANGE and override.package is None
         single = not isinstance(value, dict | list) and "${" not in line and value != "???"
-        if (
-            sets
-            and single
-            and not key.startswith("hydra")
-            and not self.loader.get_group_options(key)
-        ):
+        if sets and single and not key.startswith("hydra") and not self._options(key):
             return key.split("."), value
         return None
 

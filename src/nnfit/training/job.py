@@ -105,7 +105,7 @@ class Job:
             jacobian = rows * self.spec.out_features * parameters
             each = jacobian * (parameters / 3e10 + 2e-9) + parameters**3 / 3e10
         else:
-            each = rows * (parameters * 4e-11 + units * 3e-9) + parameters * 4e-9
+            each = rows * (parameters * 4e-11 + units * 2e-9) + parameters * 4e-9
         return len(self.members) * each
 
     @cached_property

@@ -10,14 +10,16 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import NotImplementedType
+from typing import Any
 
 import torch
 from filelock import FileLock
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from nnfit.runs.files import replacing
+from nnfit.training.stacked.graphs import laid_out
 
 aten = torch.ops.aten
 
@@ -29,9 +31,10 @@ OPTIONS = {
     "cpp.vec_isa_ok": True,  # checking starts a Python for each instruction set
     "cpp.enable_floating_point_contract_flag": "fast",
     "assert_indirect_indexing": False,
-    # Store an activation once. By default it is computed again inside every reduction.
-    "realize_reads_threshold": 1,
-    "realize_opcount_threshold": 8,
+}
+STORED = {
+    *(aten.tanh, aten.sigmoid, aten.softplus, aten.gelu, aten.silu, aten.sin, aten.sum),
+    *(aten.tanh_backward, aten.sigmoid_backward, aten.threshold_backward),
 }
 # tanh(x) / x as a ratio of polynomials in x^2, lowest power first: a minimax fit up to the limit.
 TANH_LIMIT = 8.0
@@ -43,17 +46,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnfit"
 
 
-def compiled(graph: GraphModule, example: Sequence[Tensor]) -> Step:
+def compiled(graph: GraphModule, example: Sequence[Tensor], members_last: bool) -> Step:
     """The step as native code. Raises OSError or RuntimeError if this machine cannot build it."""
     package = cache_folder() / f"{_fingerprint(graph, example)}.pt2"
     package.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(package.with_suffix(".lock")):  # of several workers, one builds it
         if not package.exists():
-            _build(graph, example, package)
+            _build(graph, example, members_last, package)
     return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1).run
 
 
-def _build(graph: GraphModule, example: Sequence[Tensor], package: Path) -> None:
+def _build(
+    graph: GraphModule, example: Sequence[Tensor], members_last: bool, package: Path
+) -> None:
     from torch._inductor import aot_compile, config
     from torch._inductor.package import package_aoti
 
@@ -61,10 +66,32 @@ def _build(graph: GraphModule, example: Sequence[Tensor], package: Path) -> None
         raise FileNotFoundError("there is no C++ compiler")
     swaps = {aten.tanh.default: _tanh, aten.bmm.default: _thin_product}
     with warnings.catch_warnings(action="ignore"), replacing(package) as draft:
-        lowered = make_fx(graph, swaps, "fake", _allow_non_fake_inputs=True)(*example)
+        lowered = make_fx(
+            lambda *a: _Storing(graph, members_last).run(*a),
+            swaps,
+            "fake",
+            _allow_non_fake_inputs=True,
+        )(*example)
         options = OPTIONS | {"cpp.threads": torch.get_num_threads()}
         with draft.open("wb") as file:
             package_aoti(file, aot_compile(lowered, tuple(example), options=options))
+
+
+class _Storing(Interpreter):
+    """Tells Inductor to store activations and their gradients, and in which layout. Left alone, it
+    computes them again inside every sum that reads them."""
+
+    def __init__(self, graph: GraphModule, members_last: bool) -> None:
+        super().__init__(graph)
+        self.members_last = members_last
+
+    def call_function(self, target: Any, args: tuple, kwargs: dict) -> Any:
+        from torch._inductor.inductor_prims import force_stride_order
+
+        result = super().call_function(target, args, kwargs)
+        if getattr(target, "overloadpacket", None) not in STORED or result.ndim < 2:
+            return result
+        return force_stride_order(result, laid_out(result, self.members_last).stride())
 
 
 def _fingerprint(graph: GraphModule, example: Sequence[Tensor]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
+from torch.fx import GraphModule
 
 from nnfit.data.batches import mix
 from nnfit.optim.rules import RULES, Settings, clipped
@@ -17,12 +18,15 @@ from nnfit.training.stacked import tables
 from nnfit.training.stacked.compiler import Step, compiled
 from nnfit.training.stacked.flat import FlatNetwork
 from nnfit.training.stacked.graphs import laid_out, trace
+from nnfit.training.stacked.replay import Replay
 
-LANES = 16  # float32 values in the widest vector register
+# Members that a tile's size is a multiple of, when they go last in memory. Kernels then have no
+# leftover elements, which they would round differently.
+LANES = {True: 16, False: 32}
 NARROW = 64  # elements of the largest weight, up to which members go last in memory
 # Activations of a tile. Compiled, they should stay in L2; uncompiled, each operation costs
 # microseconds to call, so tiles are larger.
-TILE = {True: 2**16, False: 2**19}
+TILE = {True: 2**16, False: 2**17}
 
 
 def batch_loss(
@@ -65,7 +69,7 @@ class Descent:
             [tile, *(torch.zeros_like(tile) for _ in range(self.rule.slots))]
             for tile in self._tiles(theta[order])
         ]
-        self.run = self._prepare(compile)
+        self.runs = self._prepare(compile)
 
     @property
     def theta(self) -> Tensor:
@@ -78,9 +82,10 @@ class Descent:
 
     def advance(self, start: int, stop: int) -> None:
         """Take steps `start` to `stop`. Each tile takes them all before the next begins."""
-        for fixed, changing in self._arguments(start, stop):
-            for arguments in zip(*changing, strict=True):
-                self.run([*fixed, *arguments])
+        if start < stop:
+            for run, (fixed, changing) in zip(self.runs, self._arguments(start, stop), strict=True):
+                for arguments in zip(*changing, strict=True):
+                    run([*fixed, *arguments])
 
     def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
         """The rows and dropout keys that these members meet at `step`."""
@@ -132,23 +137,35 @@ class Descent:
         by_step = torch.tensor([mix(step, 1) for step in range(start, stop)])
         return ((by_step[:, None] | 1) * (self.seeds | 1) >> 16).int() | 1
 
-    def _prepare(self, compile: bool) -> Step:
-        fixed, changing = self._arguments(0, 1)[0]
-        example = [*fixed, *(values[0] for values in changing)]
+    def _prepare(self, compile: bool) -> list[Step]:
+        """A function for each tile."""
+        tiles = [(fixed, [v[0] for v in changing]) for fixed, changing in self._arguments(0, 1)]
+        example = [*tiles[0][0], *tiles[0][1]]
         graph = trace(lambda *arguments: self._step(*arguments), example, self.members_last)
         self.method = "traced"
         if compile:
             try:
-                native, self.method = compiled(graph, example), "compiled"
-                return native
+                native, self.method = compiled(graph, example, self.members_last), "compiled"
+                return [native] * len(tiles)
             except (OSError, RuntimeError) as error:
                 self.method = f"traced, and could not be compiled: {error}"
-        return lambda arguments: graph.forward(*arguments)
+        return [self._replayed(graph, fixed, inboxes) for fixed, inboxes in tiles]
+
+    def _replayed(self, graph: GraphModule, fixed: list[Tensor], inboxes: list[Tensor]) -> Step:
+        changing = [*fixed[: self.rule.slots + 1], *inboxes]
+        replay = Replay(graph, [*fixed, *inboxes], changing, self.members_last)
+
+        def run(arguments: list[Tensor]) -> None:
+            for inbox, values in zip(inboxes, arguments[len(fixed) :], strict=True):
+                inbox.copy_(values)
+            replay()
+
+        return run
 
     def _tile_size(self, compile: bool) -> int:
         if self.device.type != "cpu":
             return self.count
-        multiple = LANES if self.members_last else 1
+        multiple = LANES[compile] if self.members_last else 1
         most = (
             TILE[compile] * torch.get_num_threads() // (self.job.batch_size * self.job.size.units)
         )

@@ -44,15 +44,22 @@ def _product(a: Tensor, b: Tensor, members_last: bool) -> Tensor | NotImplemente
         return (a[:, :, :, None] * b[:, None]).sum(dim=2)
     on_onednn = a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.is_available()
     if on_onednn and rows * inner * columns >= WIDE:
-        return _wide_product(a, b)
+        return torch.ops.nnfit.wide_product(a, b)
     return NotImplemented
 
 
-@torch.library.custom_op("nnfit::wide_product", mutates_args=())
+# An operator, so that tracing and Inductor keep it whole. `custom_op` would add 10 us to each call.
+torch.library.define("nnfit::wide_product", "(Tensor a, Tensor b) -> Tensor")
+
+
+@torch.library.impl("nnfit::wide_product", "cpu")
 def _wide_product(a: Tensor, b: Tensor) -> Tensor:
     """`bmm` through oneDNN. MKL, which `bmm` calls, leaves AVX-512 unused on AMD processors."""
     linear = torch.ops.mkldnn._linear_pointwise
-    return torch.stack([linear(u, v, None, "none", [], "") for u, v in zip(a, b.mT, strict=True)])
+    products = [linear(u, v, None, "none", [], "") for u, v in zip(a, b.mT, strict=True)]
+    return torch.stack(products) if len(products) > 1 else products[0][None]
 
 
-_wide_product.register_fake(lambda a, b: a.new_empty(*a.shape[:2], b.shape[2]))
+@torch.library.register_fake("nnfit::wide_product")
+def _wide_product_shape(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_empty(*a.shape[:2], b.shape[2])

@@ -13,7 +13,8 @@ from nnfit.training.job import Job
 MOST_PARAMETERS = 2_000_000
 STACK_BYTES = 2**28
 STACK_JOBS = 256  # results are written stack by stack, so this also bounds what a kill can lose
-COMPILE_FROM = 8.0  # estimated seconds of uncompiled training; a first compilation takes about this
+# Estimated seconds of uncompiled training. Compiling saves about half, and first takes 10 s.
+COMPILE_FROM = 15.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _should_compile(job: Job, jobs: int, workers: int) -> bool:
         return False
     if job.hardware.compile is not None:
         return job.hardware.compile
-    return job.steps * (1e-4 + jobs * job.step_seconds / workers) >= COMPILE_FROM
+    return job.steps * (7e-5 + jobs * job.step_seconds / workers) >= COMPILE_FROM
 
 
 def _signature(job: Job) -> Hashable:

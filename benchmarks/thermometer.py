@@ -1,0 +1,54 @@
+"""The default command and thermometer sweeps, whole process, beside stock Hydra and Lightning."""
+
+import sys
+import tempfile
+from statistics import median
+
+from harness import PEERS, TRAIN, print_table, timed
+
+RATES = "optimizer.lr=0.001,0.002,0.003,0.005,0.007,0.01,0.02,0.03"
+STOCK = [sys.executable, PEERS / "stock_lightning.py"]
+BARE = [sys.executable, PEERS / "bare_loop.py"]
+
+
+def scaled(one, several, count):
+    """Seconds for 256 jobs, from those for one and for `count`. Start-up is paid once."""
+    return one + 255 * (several - one) / (count - 1)
+
+
+def sweep(seeds, cache, *overrides):
+    command = [*TRAIN, "-m", RATES, f"seed=range({seeds})", *overrides]
+    return timed(command, env={"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/i"})
+
+
+def main():
+    timed(TRAIN)  # fills the disk cache and Python's bytecode cache, for both sides
+    ours = [timed([*TRAIN, "optimizer=adam"]) for _ in range(5)]
+    stock, seconds = timed(STOCK), median(each.seconds for each in ours)
+    print_table(
+        ["One run", "Seconds", "Peak MB", "Speed-up"],
+        [
+            ["Stock Hydra and Lightning", stock.seconds, stock.megabytes, ""],
+            ["nnfit", seconds, max(each.megabytes for each in ours), stock.seconds / seconds],
+        ],
+    )
+    stock_sweep = scaled(stock.seconds, timed([*STOCK, "-m", "seed=0,1"]).seconds, 2)
+    bare_sweep = scaled(timed([*BARE, 1]).seconds, timed([*BARE, 9]).seconds, 9)
+    rows = []
+    for name, seeds, overrides, peer in [
+        ("256 jobs", 32, [], stock_sweep),
+        ("256 jobs, validation=none", 32, ["validation=none"], bare_sweep),
+        ("2,560 jobs", 320, [], 10 * stock_sweep),
+    ]:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = sweep(seeds, cache, *overrides), sweep(seeds, cache, *overrides)
+        times = cold.seconds, warm.seconds
+        rows.append(
+            [name, peer, *times, *(peer / t for t in times), cold.megabytes, warm.megabytes]
+        )
+    header = ["Peer s", "Cold s", "Warm s", "Cold speed-up", "Warm speed-up", "Cold MB", "Warm MB"]
+    print_table(["Sweep", *header], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Microseconds per Adam step of K networks, beside JAX's `jit(vmap(scan))`, both after compiling.
+
+nnfit's side is the engine as a sweep runs it: stacks in forked workers, on Lightning's Trainer,
+shuffling and logging as they go. It is the difference between a long and a short training, which
+leaves out only the start-up.
+"""
+
+import sys
+import time
+from dataclasses import dataclass
+from statistics import geometric_mean
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from harness import peer, print_table
+from nnfit import config
+from nnfit.data import tables
+from nnfit.data.folds import split
+from nnfit.recipe import Architecture, Optimizer, Recipe
+from nnfit.sweep.workers import Cores
+from nnfit.training.job import Hardware, Job
+from nnfit.training.logbook import Logbook
+from nnfit.training.session import Session
+from nnfit.training.stacked.engine import fit_stacked
+from nnfit.training.stacked.stacks import Stack, form_stacks
+
+# members, layer sizes, activation, rows, batch, steps
+SHAPES = [
+    (256, [1, 13, 1], "tanh", 11, 11, 20_000),
+    (100, [8, 50, 1], "tanh", 1024, 32, 6_400),
+    (16, [8, 128, 128, 1], "tanh", 4096, 256, 480),
+    (64, [4, 32, 32, 1], "relu", 2048, 64, 3_200),
+    (512, [2, 16, 1], "tanh", 128, 128, 1_500),
+]
+
+
+@dataclass
+class Training:
+    """Stands in for a sweep's task, without the run folders."""
+
+    stack: Stack
+
+    @property
+    def runs(self):
+        return [SimpleNamespace(plan=SimpleNamespace(jobs=[job])) for job in self.stack.jobs]
+
+    def execute(self, report):
+        session = Session()
+        fit_stacked([Logbook(job) for job in self.stack.jobs], session, self.stack.compile)
+        assert session.notes[0].endswith("is compiled."), session.notes
+
+    def abandon(self, status, cause):
+        sys.exit(cause)
+
+
+def seconds(members, sizes, activation, rows, batch, steps):
+    x = np.random.default_rng(0).normal(size=(rows, sizes[0]))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=np.sin(x.sum(axis=1)))
+    dataset = tables.load(config.Data("table", target="y"), frame)
+    everything = split(dataset, config.Validation("none"))
+    design = Architecture("mlp", tuple(sizes[1:-1]), activation=activation)
+    epochs, cores = steps * batch // rows, Cores()
+    jobs = [
+        Job(
+            Recipe(design, Optimizer("adam", float(lr)), max_epochs=epochs, batch_size=batch),
+            everything,
+            seed,
+            Hardware(compile=True),
+        )
+        for seed, lr in enumerate(np.geomspace(1e-3, 1e-2, members))
+    ]
+    start = time.perf_counter()
+    cores.execute([Training(stack) for stack in form_stacks(jobs, cores.workers)], lambda _: None)
+    return time.perf_counter() - start
+
+
+def main(with_peer=True):
+    rows = []
+    for *shape, steps in SHAPES:
+        members, sizes, activation, count, batch = shape
+        steps = max(steps, 50 * count // batch)  # from 50 epochs on, every run is logged as often
+        seconds(*shape, steps)  # compiles
+        short, long = (min(seconds(*shape, n * steps) for _ in range(2)) for n in (1, 3))
+        ours = (long - short) / (2 * steps) * 1e6
+        arguments = dict(
+            zip(("members", "sizes", "activation", "rows", "batch"), shape, strict=True)
+        )
+        jax = peer("jax", "stacked_jax.py", **arguments, steps=steps // 4) if with_peer else 1.0
+        name = f"K={members}, {'-'.join(map(str, sizes))} {activation}, B={batch}"
+        rows.append([name, jax, ours, jax / ours])
+    rows.append(["Geometric mean", "", "", geometric_mean(row[-1] for row in rows)])
+    print_table(["Shape", "JAX µs", "nnfit µs", "Speed-up"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Replaying a traced step without a compiler, the way a CUDA graph would.
+
+The graph runs once, and every tensor that it made is kept. From then on its views and whatever
+depends only on constants are already there, so a step is just the remaining arithmetic, written
+into the same memory.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_leaves
+
+from nnfit.training.stacked.graphs import laid_out
+
+aten = torch.ops.aten
+
+# Python's bindings are quicker to call than `torch.ops`, and take the same arguments for these.
+_BINDINGS = {
+    getattr(aten, name): getattr(torch, name)
+    for name in "add sub mul div neg sqrt exp tanh sigmoid sin cos sum bmm cat pow".split()  # noqa: SIM905
+}
+
+
+class Replay(Interpreter):
+    """`graph` bound to `arguments`. It may write to them, and the caller to those in `changing`."""
+
+    def __init__(
+        self,
+        graph: GraphModule,
+        arguments: Sequence[Tensor],
+        changing: Sequence[Tensor],
+        members_last: bool,
+    ) -> None:
+        super().__init__(graph, garbage_collect_values=False)
+        self.members, self.members_last = len(arguments[0]), members_last
+        self.varying = {_memory(tensor) for tensor in changing}
+        self.calls: list[Callable[[], object]] = []
+        self.run(*arguments)
+
+    def __call__(self) -> None:
+        for call in self.calls:
+            call()
+
+    def run_node(self, node: Node) -> Any:
+        if node.op != "call_function":
+            return super().run_node(node)
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        # A view that suited the traced strides may need a copy under ours.
+        op: Any = aten.reshape.default if node.target in _RESHAPES else node.target
+        if op is aten.copy_.default:  # the step's last act, which must wait for a real step
+            self.calls.append(partial(args[0].copy_, args[1]))
+            return args[0]
+        result = op(*args, **kwargs)
+        read = {_memory(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)}
+        made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        if all(_memory(tensor) in read for tensor in made):
+            assert not getattr(getattr(op, "_schema", None), "is_mutable", False), op
+            return result
+        if isinstance(result, Tensor) and result.shape[:1] == (self.members,) and self.members_last:
+            made = [result := laid_out(result, members_last=True)]
+        if read & self.varying:
+            self.varying |= set(map(_memory, made))
+            self.calls.append(_into(made, op, args, kwargs))
+        return result
+
+
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
+
+
+def _into(buffers: list[Tensor], op: Any, args: tuple, kwargs: dict) -> Callable[[], object]:
+    if op is aten.tanh.default and buffers[0].dtype == torch.float32 and buffers[0].is_cpu:
+        return partial(_tanh, args[0], buffers[0], buffers[0].new_tensor(-1))
+    if binding := _BINDINGS.get(op.overloadpacket):
+        like = buffers[0]
+        if op.overloadpacket in (aten.add, aten.sub, aten.mul, aten.div):
+            # A Python number would be made into a tensor again at every call.
+            args = tuple(a if isinstance(a, Tensor) else like.new_tensor(a) for a in args)
+        return partial(binding, *args, **kwargs, out=like)
+    if op is aten.clone.default:
+        return partial(buffers[0].copy_, args[0])
+    if "grad_input" in op.overloadpacket.overloads() and len(buffers) == 1:
+        return partial(op.overloadpacket.grad_input, *args, **kwargs, grad_input=buffers[0])
+
+    def compute_and_copy() -> None:
+        result = op(*args, **kwargs)
+        results = [result] if isinstance(result, Tensor) else [r for r in result if r is not None]
+        for buffer, value in zip(buffers, results, strict=True):
+            buffer.copy_(value)
+
+    return compute_and_copy
+
+
+def _tanh(x: Tensor, out: Tensor, minus_one: Tensor) -> None:
+    """2 * sigmoid(2x) - 1: within 2e-7 of the library's tanh, and several times as fast."""
+    torch.add(minus_one, torch.add(x, x, out=out).sigmoid_(), alpha=2, out=out)
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

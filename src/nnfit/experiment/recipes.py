@@ -73,6 +73,8 @@ def _overridden(recipe: Recipe, config: Config) -> Recipe:
         optimizer = OPTIMIZERS[config.optimizer.name]  # type: ignore[index]
     if optimizer.name in ("lbfgs", "lm"):
         recipe = replace(recipe, batch_size=None, schedule="constant")
+    if config.validation.name == "none":
+        recipe = replace(recipe, patience=None)
     typed = {
         "schedule": config.schedule.name,
         "batch_size": config.data.batch_size,

@@ -26,7 +26,8 @@ class ColumnEmbedding(nn.Module):
         self.numbers = inputs.numbers
         self.out_features = inputs.numbers * (size + 1) + len(inputs.categories) * size
         if inputs.numbers:
-            self.frequency = nn.Parameter(0.1 * torch.randn(inputs.numbers, size))
+            scales = torch.logspace(-1, 0, size)  # turns per standard deviation
+            self.frequency = nn.Parameter(scales * torch.randn(inputs.numbers, size))
             self.phase = nn.Parameter(torch.rand(inputs.numbers, size))
         *offsets, levels = accumulate(inputs.categories, initial=0)
         self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.long), persistent=False)

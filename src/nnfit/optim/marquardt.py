@@ -1,88 +1,104 @@
 """Levenberg-Marquardt on K independent problems, with weight decay tuned by the evidence.
 
-Each member lowers energy + decay * |theta|^2 / 2 by damped Gauss-Newton steps. Every few steps its
-decay is re-estimated from how many parameters the data determines (MacKay 1992), which needs no
-held-out rows.
+Each member lowers energy + sum(decay * theta^2) / 2 by damped Gauss-Newton steps, bent to follow
+curved valleys (geodesic acceleration; Transtrum and Sethna 2012). Every few steps the decays are
+re-estimated from how many parameters the data determines (MacKay 1992), with no held-out rows.
 """
 
-from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 ATTEMPTS = 8  # at a step, each with more damping than the last
+MOST_DAMPING = 1e6
 TUNE_EVERY = 5
 TUNE_FROM = 10  # before this the fit is so poor that the evidence would flatten the network
+MOST_BEND = 0.75  # of a step's length; a larger correction is not to be trusted
+POOLING = 0.1  # parameters' worth of belief that a group's weights are as large as the others
+
+
+class Problem(Protocol):
+    """K least-squares problems in theta (K, P), with residuals r and their Jacobian J."""
+
+    groups: Tensor  # (P, G), one-hot: parameters that share a decay
+    observations: Tensor  # (K,)
+    noise_is_known: bool  # the energy is a negative log-likelihood, and not just |r|^2 / 2
+
+    def energy(self, theta: Tensor) -> Tensor:
+        """(K,)"""
+
+    def expand(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """J'J (K, P, P) and J'r (K, P)."""
+
+    def bend(self, theta: Tensor, move: Tensor) -> Tensor:
+        """J' times the second derivative of r along `move`: (K, P)."""
 
 
 class LevenbergMarquardt:
-    """`energy` maps theta (K, P) to (K,); `expand` to its curvature (K, P, P) and gradient (K, P).
+    """Updates `theta` in place. A member whose `fixed_decay` (K,) is above 0 keeps that decay."""
 
-    `observations` (K,) counts each member's residuals. With `estimate_noise` the energy is half a
-    sum of squares of unknown variance; without, it is a negative log-likelihood as it stands. A
-    member whose `fixed_decay` is above 0 keeps it.
-    """
-
-    def __init__(
-        self,
-        theta: Tensor,
-        energy: Callable[[Tensor], Tensor],
-        expand: Callable[[Tensor], tuple[Tensor, Tensor]],
-        observations: Tensor,
-        fixed_decay: Tensor,
-        estimate_noise: bool,
-    ) -> None:
-        self.theta, self.energy, self.expand = theta, energy, expand
-        self.observations, self.estimate_noise = observations, estimate_noise
-        self.tuned = fixed_decay == 0
-        self.decay = fixed_decay.where(~self.tuned, 0.01 if estimate_noise else 1.0)
-        self.damping = torch.ones_like(self.decay)
-        self.value = energy(theta)
+    def __init__(self, theta: Tensor, problem: Problem, fixed_decay: Tensor) -> None:
+        self.theta, self.problem, self.tuned = theta, problem, fixed_decay == 0
+        decay = fixed_decay.where(~self.tuned, 1.0 if problem.noise_is_known else 0.01)
+        self.decay = decay[:, None].expand_as(theta).clone()
+        self.damping = torch.ones_like(decay)
+        self.energy = problem.energy(theta)
 
     @property
     def state(self) -> list[Tensor]:
-        return [self.theta, self.decay, self.damping, self.value]
+        return [self.theta, self.decay, self.damping, self.energy]
 
     def step(self, number: int) -> None:
-        curvature, gradient = self.expand(self.theta)
+        curvature, gradient = self.problem.expand(self.theta)
         if number >= TUNE_FROM and number % TUNE_EVERY == 0:
             self._tune_decay(curvature)
-        gradient = gradient + self.decay[:, None] * self.theta
-        before = self._penalized(self.value, self.theta)
+        gradient = gradient + self.decay * self.theta
+        before = self._penalized(self.energy, self.theta)
         waiting = torch.ones_like(self.tuned)
         for _ in range(ATTEMPTS):
-            factor, solved = _cholesky(curvature, self.decay + self.damping)
-            trial = self.theta - torch.cholesky_solve(gradient[..., None], factor)[..., 0]
-            value = self.energy(trial)
-            better = waiting & solved & (self._penalized(value, trial) < before)
+            factor, solved = _cholesky(curvature, self.decay + self.damping[:, None])
+            move = -_solve(factor, gradient)
+            turn = -_solve(factor, self.problem.bend(self.theta, move))
+            trusted = turn.norm(dim=1, keepdim=True) < MOST_BEND * move.norm(dim=1, keepdim=True)
+            trial = self.theta + move + turn.where(trusted, 0) / 2
+            energy = self.problem.energy(trial)
+            better = waiting & solved & (self._penalized(energy, trial) < before)
             self.theta.copy_(trial.where(better[:, None], self.theta))
-            self.value.copy_(value.where(better, self.value))
+            self.energy.copy_(energy.where(better, self.energy))
             waiting &= ~better
             self.damping.mul_(torch.where(better, 1 / 3, torch.where(waiting, 4.0, 1.0)))
-            self.damping.clamp_(1e-14, 1e10)
+            self.damping.clamp_(1e-14, MOST_DAMPING)
+            waiting &= self.damping < MOST_DAMPING  # such a member has converged
             if not waiting.any():
                 break
 
-    def _penalized(self, value: Tensor, theta: Tensor) -> Tensor:
-        return value + self.decay * theta.square().sum(dim=1) / 2
+    def _penalized(self, energy: Tensor, theta: Tensor) -> Tensor:
+        return energy + (self.decay * theta.square()).sum(dim=1) / 2
 
     def _tune_decay(self, curvature: Tensor) -> None:
         factor, solved = _cholesky(curvature, self.decay)
         # cholesky_inverse raises on a failed factor, which would take the whole stack down.
         identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
         inverse_root = torch.linalg.solve_triangular(factor, identity, upper=False)
-        undetermined = self.decay * inverse_root.square().sum(dim=(1, 2))
-        determined = (self.theta.shape[1] - undetermined).clamp(min=1)
-        decay = determined / self.theta.square().sum(dim=1)
-        if self.estimate_noise:
-            decay = decay * 2 * self.value / (self.observations - determined).clamp(min=1)
-        usable = self.tuned & solved & decay.isfinite()
+        determined = (1 - self.decay * inverse_root.square().sum(dim=1)).clamp(min=0)  # (K, P)
+        total, sizes, groups = determined.sum(dim=1), self.theta.square(), self.problem.groups
+        pooled = (sizes.sum(dim=1) / total.clamp(min=1))[:, None]
+        decay = ((determined @ groups + POOLING) / (sizes @ groups + POOLING * pooled)) @ groups.T
+        if not self.problem.noise_is_known:
+            decay *= (2 * self.energy / (self.problem.observations - total).clamp(min=1))[:, None]
+        usable = (self.tuned & solved)[:, None] & decay.isfinite()
         self.decay.copy_(decay.clamp(1e-12, 1e4).where(usable, self.decay))
 
 
 def _cholesky(curvature: Tensor, ridge: Tensor) -> tuple[Tensor, Tensor]:
-    """The factor of curvature + ridge * I, and which members have one."""
+    """The factor of curvature + diag(ridge), and which members have one."""
     damped = curvature.clone()
-    damped.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
+    damped.diagonal(dim1=1, dim2=2).add_(ridge)
     factor, failure = torch.linalg.cholesky_ex(damped)
     return factor, failure == 0
+
+
+def _solve(factor: Tensor, vector: Tensor) -> Tensor:
+    half = torch.linalg.solve_triangular(factor, vector[..., None], upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]

@@ -86,8 +86,8 @@ RULES: dict[OptimizerName, Rule] = {
 
 
 def clipped(grad: Tensor, limit: Tensor) -> Tensor:
-    """`clip_grad_norm_`, on a flat gradient."""
-    return grad * (limit / (grad.square().sum().sqrt() + 1e-6)).clamp(max=1)
+    """`clip_grad_norm_`, on each row of (K, P)."""
+    return grad * (limit / ((grad * grad).sum(dim=1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
 
 
 def torch_optimizer(parameters: Iterable[Tensor], o: Optimizer) -> torch.optim.Optimizer:

@@ -34,7 +34,7 @@ OPTIONS = {
 }
 STORED = {
     *(aten.tanh, aten.sigmoid, aten.softplus, aten.gelu, aten.silu, aten.sin, aten.sum),
-    *(aten.tanh_backward, aten.sigmoid_backward, aten.threshold_backward),
+    *(aten.tanh_backward, aten.sigmoid_backward, aten.threshold_backward, aten.silu_backward),
 }
 # tanh(x) / x as a ratio of polynomials in x^2, lowest power first: a minimax fit up to the limit.
 TANH_LIMIT = 8.0

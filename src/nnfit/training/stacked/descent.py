@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import grad, vmap
+from torch.autograd import grad
+from torch.func import vmap
 from torch.fx import GraphModule
 
 from nnfit.data.batches import mix
@@ -30,7 +31,7 @@ TILE = {True: 2**16, False: 2**17}
 
 
 def batch_loss(
-    job: Job, flat: FlatNetwork, named: dict[str, Tensor], rows: Tensor, key: Tensor | None
+    job: Job, flat: FlatNetwork, named: dict[str, Tensor], rows: Tensor, key: Tensor | None = None
 ) -> Tensor:
     """One member's loss on (B, columns) rows."""
     x, y, weights = tables.columns(rows, len(job.spec.targets))
@@ -101,14 +102,17 @@ class Descent:
         if self.shuffled:
             rows = rows[extras.pop(0)]
 
-        def one(state: list[Tensor], limit: Tensor, rows: Tensor, factors: Tensor, *key: Tensor):  # type: ignore[no-untyped-def]
-            loss = partial(batch_loss, self.job, self.flat, rows=rows, key=key[0] if key else None)
-            gradient = self.flat.joined(grad(loss)(self.flat.named(state[0])))
-            if self.job.recipe.gradient_clip_val:
-                gradient = clipped(gradient, limit)
-            return self.rule.update(state[0], gradient, *state[1:], *factors[:, None])
-
-        for old, new in zip(state, vmap(one)(state, limits, rows, factors, *extras), strict=True):
+        named = {
+            name: view.detach().requires_grad_() for name, view in self.flat.named(state[0]).items()
+        }
+        with torch.enable_grad():
+            # Averaging over members would divide each one's gradient by K.
+            loss = vmap(partial(batch_loss, self.job, self.flat))(named, rows, *extras).sum()
+        gradient = torch.cat([part.flatten(1) for part in grad(loss, list(named.values()))], dim=1)
+        if self.job.recipe.gradient_clip_val:
+            gradient = clipped(gradient, limits[:, None])
+        updated = self.rule.update(state[0], gradient, *state[1:], *factors.split(1, dim=1))
+        for old, new in zip(state, updated, strict=True):
             old.copy_(new)
         return (limits.clone(),)  # a compiled graph has to return something
 
@@ -141,7 +145,7 @@ class Descent:
         """A function for each tile."""
         tiles = [(fixed, [v[0] for v in changing]) for fixed, changing in self._arguments(0, 1)]
         example = [*tiles[0][0], *tiles[0][1]]
-        graph = trace(lambda *arguments: self._step(*arguments), example, self.members_last)
+        graph = trace(self._step, example, self.members_last)
         self.method = "traced"
         if compile:
             try:

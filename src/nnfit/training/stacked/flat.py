@@ -43,10 +43,6 @@ class FlatNetwork:
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
 
-    def joined(self, named: dict[str, Tensor], keep: int = 0) -> Tensor:
-        """The inverse of `named`, for tensors with `keep` leading axes."""
-        return torch.cat([named[name].flatten(keep) for name in self.shapes], dim=-1)
-
     def __call__(self, named: dict[str, Tensor], x: Tensor, key: Tensor | None = None) -> Tensor:
         """One member's outputs. With a `key` it is training, and dropout is on."""
         if self.keys:

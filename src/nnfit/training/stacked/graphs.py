@@ -19,8 +19,14 @@ WIDE = 2**21  # multiply-adds of one member's product, from which oneDNN repays 
 
 
 def trace(function: Callable, example: Sequence[Tensor], members_last: bool = False) -> GraphModule:
-    swaps = {aten.bmm.default: partial(_product, members_last=members_last)}
-    graph = make_fx(function, swaps)(*(tensor.clone() for tensor in example))
+    swaps = {
+        aten.bmm.default: partial(_product, members_last=members_last),
+        # The backward pass starts from ones_like(loss), which would keep the loss itself alive.
+        aten.ones_like.default: lambda x, **_: torch.ones(x.shape, dtype=x.dtype, device=x.device),
+    }
+    graph = make_fx(lambda *tensors: function(*tensors), swaps)(
+        *(tensor.clone() for tensor in example)
+    )
     for node in graph.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.replace_all_uses_with(node.args[0])
     graph.graph.eliminate_dead_code()

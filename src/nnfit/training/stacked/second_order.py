@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.func import jacrev, vmap
-from torch.nn.functional import pad
+from torch.func import jacrev, vjp, vmap
+from torch.nn.functional import one_hot, pad
 
 from nnfit.optim.marquardt import LevenbergMarquardt
 from nnfit.training.job import Job
@@ -30,19 +30,17 @@ class SecondOrder:
         self.pieces = pad(self.rows, (0, 0, 0, -count % pieces)).tensor_split(pieces, dim=1)
         self.pieces = tuple(piece.contiguous() for piece in self.pieces)
         self._energies = trace(vmap(self._energy), [theta, self.rows]).forward
+        self._bends = trace(vmap(self._bend), [theta, theta, self.rows]).forward
         by_row = vmap(vmap(self._linearized, in_dims=(None, 0)))
         self._jacobians = trace(by_row, [theta, self.pieces[0]]).forward
 
         rows = self.rows[..., -1].sum(dim=1)
         decays = [each.recipe.optimizer.weight_decay for each in jobs for _ in each.members]
-        self.optimizer = LevenbergMarquardt(
-            theta,
-            energy=lambda theta: self._energies(theta, self.rows),
-            expand=self._expand,
-            observations=rows * len(job.spec.targets),
-            fixed_decay=rows.new_tensor(decays) * rows / 2,  # the same pull as against a mean loss
-            estimate_noise=not any(target.classes for target in job.spec.targets),
-        )
+        self.groups = _groups(flat).to(theta)
+        self.observations = rows * len(job.spec.targets)
+        self.noise_is_known = any(target.classes for target in job.spec.targets)
+        # A typed decay pulls as hard as it would against a mean loss.
+        self.optimizer = LevenbergMarquardt(theta, self, rows.new_tensor(decays) * rows / 2)
 
     @property
     def theta(self) -> Tensor:
@@ -59,7 +57,15 @@ class SecondOrder:
     def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
         return self.rows[members], members
 
-    def _expand(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+    def energy(self, theta: Tensor) -> Tensor:
+        return self._energies(theta, self.rows)
+
+    def bend(self, theta: Tensor, move: Tensor) -> Tensor:
+        if self.noise_is_known:  # the correction is derived for squared errors
+            return torch.zeros_like(theta)
+        return self._bends(theta, move, self.rows)
+
+    def expand(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """J'J and J'r, as one product of [J r] with itself, a piece of the rows at a time."""
         size = theta.shape[1] + 1
         products = theta.new_zeros(len(theta), size, size)
@@ -72,6 +78,18 @@ class SecondOrder:
         x, y, weights = tables.columns(rows, len(self.job.spec.targets))
         return (self.job.objective.energy(self.flat(self.flat.named(theta), x), y) * weights).sum()
 
+    def _bend(self, theta: Tensor, move: Tensor, rows: Tensor) -> Tensor:
+        """By a central difference, a tenth of `move` to either side."""
+        x, _, weights = tables.columns(rows, len(self.job.spec.targets))
+
+        def outputs(theta: Tensor) -> Tensor:
+            return self.flat(self.flat.named(theta), x) * weights[:, None]
+
+        here, pull_back = vjp(outputs, theta)[:2]
+        return pull_back(
+            (outputs(theta + move / 10) + outputs(theta - move / 10) - 2 * here) * 100
+        )[0]
+
     def _linearized(self, theta: Tensor, row: Tensor) -> Tensor:
         """One row's Jacobian with its residuals as a last column: (outputs, P + 1)."""
         x, y, weight = tables.columns(row, len(self.job.spec.targets))
@@ -82,3 +100,15 @@ class SecondOrder:
 
         jacobian, values = jacrev(residuals, has_aux=True)(self.flat.named(theta))
         return torch.cat([*(part.flatten(1) for part in jacobian.values()), values[:, None]], dim=1)
+
+
+def _groups(flat: FlatNetwork) -> Tensor:
+    """Which parameters share a weight decay: (P, groups), one-hot.
+
+    The weights out of each input form a group, so that the evidence can switch off an input that
+    does not matter. Every other tensor is one too. With one input there is nothing to tell apart.
+    """
+    first, *others = flat.shapes.values()
+    labels = [torch.arange(first[-1]).repeat(first.numel() // first[-1])]
+    labels += [torch.full([shape.numel()], n) for n, shape in enumerate(others, start=first[-1])]
+    return one_hot(torch.cat(labels) * (first[-1] > 1))

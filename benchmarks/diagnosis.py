@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from diagnosis_cases import HEALTHY, Case, cases, command, generate
+from diagnosis_cases import HALVES, HEALTHY, Case, cases, command, generate
 from nnfit.experiment.composing import compose
 from nnfit.experiment.plan import Planner
 from nnfit.experiment.results import conclude
@@ -78,9 +78,8 @@ def report(trials: list[Trial]) -> None:
         cells = (f"{sum(hits)} ({sum(hits) / len(group):.0%})" for hits in zip(*marks, strict=True))
         print(f"| {kind} | {len(group)} | {' | '.join(cells)} |")
     alarms = sum(trial.named != HEALTHY for trial in healthy)
-    print(
-        f"\nHealthy runs with a finding: {alarms} of {len(healthy)} ({alarms / len(healthy):.1%}).\n"
-    )
+    share = alarms / len(healthy)
+    print(f"\nHealthy runs with a finding: {alarms} of {len(healthy)} ({share:.1%}).\n")
     for trial in trials:
         if trial.named != trial.case.kind or (trial.after and not trial.keeps_promise):
             said = "; ".join(f"{f.evidence} {' '.join(f.overrides)}" for f in trial.before.findings)
@@ -90,8 +89,8 @@ def report(trials: list[Trial]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
-    parser.add_argument("--half", choices=("reporting", "tuning"), default="reporting")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--half", choices=HALVES, default="reporting")
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     torch.set_num_threads(1)
     planner = Planner()

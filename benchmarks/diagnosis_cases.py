@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 HEALTHY = "healthy"
+HALVES = ("tuning", "reporting")
 REAL = {
     "concrete": ("uci/concrete.csv", "compressive_strength"),
     "energy": ("uci/energy.csv", "heating_load"),
@@ -14,6 +15,8 @@ REAL = {
     "wine": ("uci/wine-quality-red.csv", "quality"),
     "hahn": ("calibration/nist/Hahn1.csv", "y"),
     "chwirut": ("calibration/nist/Chwirut1.csv", "y"),
+    "thermocouple": ("calibration/thermocouple/type_k.csv", "temperature_C"),
+    "mpg": ("tables/auto-mpg.data", "1"),
     "penguins": ("tables/penguins.csv", "species"),
     "titanic": ("tables/titanic.csv", "Survived"),
 }
@@ -30,129 +33,138 @@ SHORT = {"model.width": "w", "model.depth": "d", "optimizer.lr": "lr", "trainer.
 CASES = {
     "dead_units": """
         concrete d=3 lr=1
-        energy d=3 lr=2 engine=standard
+        thermocouple d=3 lr=2 w=16
         waves d=4 lr=0.7 engine=standard
-        yacht d=3 lr=1.5 w=16
+        bowl d=4 lr=1 engine=standard
         rings optimizer=rmsprop lr=1 d=3
-        wine d=3 lr=3
+        stripes d=3 lr=1.5
         hahn d=3 lr=3 w=16
-        rings d=4 lr=1 model=branched w=16
+        mpg d=3 lr=1 model=multitask
     """,
     "saturation": """
         concrete activation=tanh d=3 lr=1
-        energy activation=sigmoid d=3 lr=3
+        bowl activation=tanh d=3 lr=1.5
         waves activation=sigmoid lr=4 engine=standard
-        friedman activation=tanh d=3 lr=2 engine=standard
+        mpg activation=sigmoid d=3 lr=2 engine=standard
         rings activation=hardtanh d=3 lr=2
-        yacht activation=hardtanh d=3 lr=1
+        stripes activation=hardtanh d=4 lr=1
         wine activation=tanh lr=2 optimizer=rmsprop
-        titanic activation=tanh d=4 lr=1
+        chwirut activation=tanh d=3 lr=2 model=branched w=16
     """,
     "vanishing_gradients": """
         concrete activation=sigmoid d=8 optimizer=sgd
-        energy activation=sigmoid d=10 optimizer=sgd w=16
+        mpg activation=sigmoid d=9 optimizer=sgd w=16
         waves activation=sigmoid d=6 optimizer=sgd engine=standard
-        penguins activation=sigmoid d=7 optimizer=sgd engine=standard
+        stripes activation=sigmoid d=6 optimizer=sgd engine=standard
         yacht d=16 optimizer=sgd w=16
-        friedman d=14 optimizer=sgd w=16
+        bowl d=15 optimizer=sgd w=16
         rings activation=softplus d=10 optimizer=sgd w=16
-        hahn activation=tanh d=20 optimizer=sgd w=8 lr=0.003
+        chwirut activation=gelu d=12 optimizer=sgd w=16
     """,
     "exploding_gradients": """
         concrete optimizer=sgd lr=3
-        energy optimizer=sgd lr=2 model=residual d=4
+        mpg optimizer=sgd lr=1.5 model=residual d=5
         yacht optimizer=sgd lr=1 model=residual d=6 engine=standard
-        wine optimizer=sgd lr=5 activation=gelu engine=standard
+        bowl optimizer=sgd lr=6 activation=silu engine=standard
         friedman optimizer=sgd lr=10 model=linear
-        waves optimizer=sgd lr=4 activation=leaky_relu trainer.record=false
+        thermocouple optimizer=sgd lr=8 model=linear trainer.record=false
         thermometer optimizer=sgd model=residual activation=relu lr=0.05 n=300
-        thermometer optimizer=sgd model=linear lr=0.1 n=300
+        thermometer optimizer=sgd activation=identity lr=0.2 n=300
     """,
     "stalled": """
         concrete lr=1e-5
-        energy optimizer=sgd lr=1e-5 activation=tanh
+        mpg optimizer=rmsprop lr=2e-6
         friedman n=3 engine=standard
-        yacht n=4 engine=standard
+        bowl n=5 engine=standard
         penguins optimizer=sgd lr=1e-4 trainer.record=false
-        rings lr=2e-5 model=residual
+        stripes optimizer=sgd lr=1e-4 model=residual
         thermometer lr=1e-4 n=500
-        ratings lr=1e-6 n=3
+        text lr=1e-6 n=2 model.replicas=1
     """,
     "unscaled_inputs": """
         concrete data.standardize=false activation=tanh
-        energy data.standardize=false activation=sigmoid
+        mpg data.standardize=false activation=tanh
         hahn data.standardize=false optimizer=sgd engine=standard
-        penguins data.standardize=false activation=tanh engine=standard
+        titanic data.standardize=false optimizer=sgd lr=0.1 engine=standard
         millivolts data.standardize=false
-        wine data.standardize=false optimizer=sgd lr=0.03
+        thermocouple data.standardize=false activation=sigmoid
         thermometer data.input_scale=1 optimizer=sgd lr=0.01 n=1000
-        thermometer data.input_scale=10 n=1000
+        thermometer data.input_scale=3 activation=sigmoid n=1000
     """,
     "linear_collapse": """
         concrete activation=identity d=3
-        yacht activation=identity d=4
+        bowl activation=identity d=5
         rings activation=identity engine=standard
-        waves activation=identity d=3 engine=standard
+        stripes activation=identity d=3 engine=standard
         friedman activation=identity model=residual
-        energy activation=identity model=branched
+        mpg activation=identity model=branched
         hahn activation=identity trainer.record=false
-        chwirut activation=identity optimizer=sgd
+        thermocouple activation=identity model=residual
     """,
     "overfitting": """
         few w=128 n=500 validation=kfold
-        few w=64 d=3 activation=tanh n=600 validation=kfold
+        few w=96 d=3 activation=gelu n=500 validation=kfold
         noise w=64 n=300 engine=standard
-        blurred w=64 n=300 engine=standard
+        blurred w=48 d=3 activation=tanh n=300 engine=standard
         blurred w=64 d=3 activation=gelu n=300
-        noise model=residual n=400
+        noise w=64 model=branched n=300
         titanic w=64 d=3 n=400
-        wine w=64 d=3 n=500 activation=tanh
+        titanic w=64 model=residual n=400
     """,
     "underfitting": """
         waves model=linear n=400
-        rings model=linear n=400
+        bowl model=linear n=400
         friedman w=1 d=1 activation=tanh n=500 lr=0.03 engine=standard
-        hahn model=linear n=400 engine=standard
+        stripes model=linear n=400 engine=standard
         concrete optimizer.weight_decay=1
-        energy optimizer.weight_decay=2 activation=tanh
+        mpg optimizer.weight_decay=3 activation=gelu
         rings w=1 d=1 activation=tanh n=500 lr=0.03
-        waves w=1 d=1 activation=sigmoid n=500 lr=0.03
+        bowl w=1 d=2 activation=tanh n=500 lr=0.03
     """,
     "class_imbalance": """
         rare w=8 d=1 n=100
-        rarer w=8 d=1 n=100 activation=tanh
+        rarer w=6 d=1 n=100 activation=gelu
         rarer model=linear lr=0.05 engine=standard
-        rare model=linear lr=0.05 engine=standard
+        rare w=8 d=1 n=100 activation=tanh engine=standard
         rare3 w=8 d=1 n=100
-        rare3 model=linear lr=0.05
+        rare3 w=8 d=1 activation=tanh optimizer=sgd lr=0.1
         rare w=16 optimizer=sgd lr=0.05 activation=tanh
-        rarer w=8 d=1 model=residual n=100
+        rare optimizer=lm w=4 d=1 activation=tanh n=20 data.batch_size=null
     """,
     HEALTHY: """
         thermometer model=linear
-        thermometer experiment=linear_sgd
+        thermometer experiment=mlp_sgd
         images
-        text
+        text model=rnn
         ratings
-        text model=gru
+        text model=lstm
         yacht auto
-        chwirut auto
+        hahn auto
         noise auto
-        few auto
+        penguins auto
         plane model=linear lr=0.05
-        plane model=linear optimizer=sgd
+        plane model=linear optimizer=rmsprop lr=0.03
         penguins model=linear lr=0.05 loss=focal
-        penguins loss=focal n=60
+        stripes loss=focal
         titanic w=8 d=1 n=80
-        titanic w=16 d=1 optimizer=sgd lr=0.05
+        mpg w=8 d=1 loss=huber engine=standard
         wine w=8 d=1 activation=tanh
-        wine w=16 d=1 n=100
+        bowl loss=mae
         noise trainer.patience=10
-        blurred trainer.patience=10
+        titanic trainer.patience=10
     """,
 }
-# Every one of these sound recipes is also run on every one of these tables.
-SOUND_TABLES = ("concrete", "energy", "yacht", "hahn", "friedman", "rings", "checks")
+# Every one of these sound recipes is also run on every one of these tables, which alternate too.
+SOUND_TABLES = (
+    "concrete",
+    "thermocouple",
+    "energy",
+    "chwirut",
+    "rings",
+    "bowl",
+    "checks",
+    "stripes",
+)
 SOUND_RECIPES = (
     "",
     "activation=tanh lr=0.02 n=300 engine=standard",
@@ -174,12 +186,15 @@ class Case(NamedTuple):
 
 def cases():
     lines = {kind: [*map(str.strip, text.strip().splitlines())] for kind, text in CASES.items()}
-    # Nine recipes are an odd number, so each recipe and each table falls in both halves.
-    lines[HEALTHY] += [f"{table} {recipe}" for table in SOUND_TABLES for recipe in SOUND_RECIPES]
-    return [
-        Case(kind, line.strip(), ("tuning", "reporting")[number % 2])
+    listed = [
+        Case(kind, line, HALVES[number % 2])
         for kind in lines
         for number, line in enumerate(lines[kind])
+    ]
+    return listed + [
+        Case(HEALTHY, f"{table} {recipe}".strip(), HALVES[number % 2])
+        for number, table in enumerate(SOUND_TABLES)
+        for recipe in SOUND_RECIPES
     ]
 
 
@@ -225,3 +240,5 @@ def generate(folder: Path, seed: int):
     table("rarer", 2000, 3, lambda x, e: label(x[0] - x[2] + e > 3.4), 1.2)
     table("rare3", 1500, 3, lambda x, e: np.where(x[0] + e > 2.3, "odd", label(x[1] > 0)))
     table("checks", 800, 3, lambda x, e: label(x[0] * x[1] + e > 0), 0.3)
+    table("bowl", 600, 3, lambda x, e: x[0] ** 2 + np.abs(x[1]) - x[2] + e, 0.3)
+    table("stripes", 900, 2, lambda x, e: label(np.abs(x[0] + x[1]) + e > 1), 0.25)

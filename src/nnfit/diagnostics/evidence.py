@@ -72,12 +72,17 @@ class Evidence:
     def train_curve(self) -> list[float]:
         return self.history.curves["loss/train"]
 
+    @property
+    def fall(self) -> float:
+        """How far the training loss came down, as a share of its start."""
+        start = self.history.initial_loss
+        return (start - self.train_curve[self.kept]) / (abs(start) or 1)
+
     @cached_property
     def lags(self) -> bool:
         """Whether the run fits its own training rows clearly worse than it could."""
         if self.errors is None:
-            start = self.history.initial_loss
-            return start - self.train_curve[self.kept] < 0.1 * abs(start)
+            return self.fall < 0.1
         train, reach, average = self.errors.train, self.errors.within_reach, self.errors.average
         # Where noise dominates, missing half of the little that there is to learn counts too.
         margin = min(0.3 * reach, 0.5 * (average - reach))

@@ -193,7 +193,9 @@ def overfitting(run: Evidence) -> Fault | None:
     reasons = []
     if errors.val > max(clearly * errors.line_val, errors.line_val + slight):
         reasons.append(f"The {errors.line_name} has {errors.line_val:.3g} on held-out rows.")
-    if turned and errors.val * (1 - share) > 2 * slight:
+    # A good model's curve often drifts up a little from a low point that was partly luck.
+    is_good = errors.val * clearly < errors.line_val
+    if turned and errors.val * (1 - share) > 2 * slight and not (is_good and share > 2 / 3):
         reasons.append(f"Held-out loss was {turn}.")
     gap = (
         f"The {errors.measure} is {errors.train:.3g} on training rows but {errors.val:.3g} on "
@@ -227,7 +229,8 @@ def _harmful(
     run: Evidence, statistic: str, much: float, nearly_all: float
 ) -> tuple[str, float, float] | None:
     worst = run.worst(statistic)
-    if worst is None or run.lags:
+    # With no simple model to go by, a loss that has not even halved is harm enough.
+    if worst is None or run.lags or (run.errors is None and run.fall < 0.5):
         return worst if worst and worst[2] >= much else None
     # A fit that leaves next to nothing unexplained has no use for the units that it lost.
     errors = run.errors

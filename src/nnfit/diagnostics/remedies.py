@@ -14,7 +14,7 @@ USUAL_LR = {"sgd": 0.01, "adam": 0.01, "adamw": 0.01, "rmsprop": 0.003}
 ENOUGH_STEPS = {"lbfgs": 20, "lm": 100}
 ENOUGH_GRADIENT_STEPS = 500
 # Their cures set a network free to learn, and so to learn a handful of rows by heart.
-REVIVALS = ("unscaled_inputs", "vanishing_gradients", "saturation", "dead_units")
+REVIVALS = ("unscaled_inputs", "saturation", "dead_units")
 HANDFUL = 30  # held-out rows
 
 # For a network of the user's own, which has no command to add to.

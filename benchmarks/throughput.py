@@ -7,9 +7,8 @@ leaves out only the start-up.
 
 import sys
 import time
-from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,13 +17,13 @@ from harness import peer, print_table
 from nnfit import config
 from nnfit.data import tables
 from nnfit.data.folds import split
+from nnfit.experiment.workers import Work, spread_over, usable_cores
 from nnfit.recipe import Architecture, Optimizer, Recipe
-from nnfit.sweep.workers import Cores
 from nnfit.training.job import Hardware, Job
 from nnfit.training.logbook import Logbook
 from nnfit.training.session import Session
 from nnfit.training.stacked.engine import fit_stacked
-from nnfit.training.stacked.stacks import Stack, form_stacks
+from nnfit.training.stacked.stacks import form_stacks
 
 # members, layer sizes, activation, rows, batch, steps
 SHAPES = [
@@ -36,23 +35,10 @@ SHAPES = [
 ]
 
 
-@dataclass
-class Training:
-    """Stands in for a sweep's task, without the run folders."""
-
-    stack: Stack
-
-    @property
-    def runs(self):
-        return [SimpleNamespace(plan=SimpleNamespace(jobs=[job])) for job in self.stack.jobs]
-
-    def execute(self, report):
-        session = Session()
-        fit_stacked([Logbook(job) for job in self.stack.jobs], session, self.stack.compile)
-        assert session.notes[0].endswith("is compiled."), session.notes
-
-    def abandon(self, status, cause):
-        sys.exit(cause)
+def train(stack, _report):
+    session = Session()
+    fit_stacked([Logbook(job) for job in stack.jobs], session, stack.compile)
+    assert session.notes[0].endswith("is compiled."), session.notes
 
 
 def seconds(members, sizes, activation, rows, batch, steps):
@@ -61,7 +47,7 @@ def seconds(members, sizes, activation, rows, batch, steps):
     dataset = tables.load(config.Data("table", target="y"), frame)
     everything = split(dataset, config.Validation("none"))
     design = Architecture("mlp", tuple(sizes[1:-1]), activation=activation)
-    epochs, cores = steps * batch // rows, Cores()
+    epochs, cores = steps * batch // rows, usable_cores()
     jobs = [
         Job(
             Recipe(design, Optimizer("adam", float(lr)), max_epochs=epochs, batch_size=batch),
@@ -72,11 +58,12 @@ def seconds(members, sizes, activation, rows, batch, steps):
         for seed, lr in enumerate(np.geomspace(1e-3, 1e-2, members))
     ]
     start = time.perf_counter()
-    cores.execute([Training(stack) for stack in form_stacks(jobs, cores.workers)], lambda _: None)
+    pieces = [Work(partial(train, stack), 1, sys.exit) for stack in form_stacks(jobs, cores)]
+    spread_over(cores, pieces, lambda _share: None)
     return time.perf_counter() - start
 
 
-def main(with_peer=True):
+def main():
     rows = []
     for *shape, steps in SHAPES:
         members, sizes, activation, count, batch = shape
@@ -87,7 +74,7 @@ def main(with_peer=True):
         arguments = dict(
             zip(("members", "sizes", "activation", "rows", "batch"), shape, strict=True)
         )
-        jax = peer("jax", "stacked_jax.py", **arguments, steps=steps // 4) if with_peer else 1.0
+        jax = peer("jax", "stacked_jax.py", **arguments, steps=steps // 4)
         name = f"K={members}, {'-'.join(map(str, sizes))} {activation}, B={batch}"
         rows.append([name, jax, ours, jax / ours])
     rows.append(["Geometric mean", "", "", geometric_mean(row[-1] for row in rows)])

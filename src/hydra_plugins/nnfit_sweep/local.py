@@ -29,6 +29,6 @@ class LocalLauncher(Launcher):
         return self.sweep.launch(job_overrides, initial_job_idx)
 
     def executor(self) -> "Executor":
-        from nnfit.sweep.workers import Cores
+        from nnfit.sweep.local import Cores
 
         return Cores(self.workers)

@@ -31,7 +31,7 @@ _graphs: dict[object, GraphDef | None] = {}
 class Board:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._start(None)
+        self._start()
 
     def follow(self, book: Logbook) -> None:
         """Called as a job trains. A short run is written only once, at its end."""
@@ -41,6 +41,8 @@ class Board:
             self._flushed_at = time.monotonic()
 
     def finish(self, plan: Plan, result: Result, swept: Mapping[str, str]) -> None:
+        if len(plan.jobs) > 1:  # what was followed may not be the recipe that was chosen
+            self._start()
         self._catch_up(result.book)
         log, metrics, step = self._log, result.record.metrics, result.record.history.steps[-1]
         if graph := _graph(result.book.job):
@@ -57,15 +59,12 @@ class Board:
         log.text("findings", _as_markdown(result.record), step)
         log.flush()
 
-    def _start(self, book: Logbook | None) -> None:
+    def _start(self) -> None:
         clear_events(self.folder)
-        self._log, self._book, self._step = EventLog(self.folder), book, 0
+        self._log, self._step = EventLog(self.folder), 0
         self._flushed_at = time.monotonic()
 
     def _catch_up(self, book: Logbook) -> None:
-        if self._step and book is not self._book:  # the curves are one recipe's, never a mixture
-            self._start(book)
-        self._book = book
         for step, reading in book.readings.items():
             if step > self._step:
                 self._log.reading(step, reading)

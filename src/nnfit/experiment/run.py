@@ -2,10 +2,11 @@
 
 import shlex
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from nnfit.errors import UserError
@@ -14,6 +15,7 @@ from nnfit.experiment.composing import Composed
 from nnfit.experiment.illustration import illustrate
 from nnfit.experiment.plan import Plan
 from nnfit.experiment.results import Result, conclude, describe
+from nnfit.experiment.workers import Report, Work, spread_over, usable_cores
 from nnfit.inference.recommend import save_rated
 from nnfit.record import FORMAT, Metrics, Status
 from nnfit.runs import folder as files
@@ -47,24 +49,33 @@ class Run:
         for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
             (self.folder / name).unlink(missing_ok=True)
         self._board = Board(self.folder)
-        self.books = [Logbook(job, self._board.follow) for job in self.plan.jobs]
+        self.books = [Logbook(job) for job in self.plan.jobs]
+        self.books[-1].on_reading = self._board.follow
         recipes = "; ".join(describe(job.recipe) for job in self.plan.jobs)
         self.log(self.command, f"Engine: {self.plan.engine}, because {self.plan.reason}.", recipes)
 
-    def train(self, report: Callable[[float], None] = lambda _share: None) -> None:
-        """Train this run's jobs by themselves, one after another."""
-        costs = [job.steps * (2e-4 + job.step_seconds) for job in self.plan.jobs]
-        for index, book in enumerate(self.books):
-            session = Session(
-                self.folder / files.CHECKPOINTS / f"{index}.pt",
-                self.plan.config.trainer.checkpoint_seconds,
-                lambda share, n=index: report((sum(costs[:n]) + share * costs[n]) / sum(costs)),  # type: ignore[misc]
-            )
-            if self.plan.engine == "stacked":
-                fit_stacked([book], session, form_stacks([book.job])[0].compile)
-            else:
-                fit_standard(book, session)
-            self.log(*session.notes)
+    def train(self, report: Report = lambda _share: None) -> None:
+        """Train this run's jobs, which are side by side in processes of their own if several."""
+        jobs = self.plan.jobs
+        forks = len(jobs) > 1 and jobs[0].hardware.is_one_cpu and usable_cores() > 1
+        pieces = [
+            Work(partial(self._train_job, index, forks), job.steps * (2e-4 + job.step_seconds))
+            for index, job in enumerate(jobs)
+        ]
+        pieces.sort(key=lambda piece: piece.size, reverse=True)
+        spread_over(usable_cores() if forks else 1, pieces, report)
+        for index in range(len(jobs)) if forks else ():
+            self._train_job(index, False, lambda _share: None)  # reads its finished checkpoint
+
+    def _train_job(self, index: int, forked: bool, report: Report) -> None:
+        book, seconds = self.books[index], self.plan.config.trainer.checkpoint_seconds
+        checkpoint = self.folder / files.CHECKPOINTS / f"{index}.pt"
+        session = Session(checkpoint, seconds, report, saves_result=forked)
+        if self.plan.engine == "stacked":
+            fit_stacked([book], session, form_stacks([book.job])[0].compile)
+        else:
+            fit_standard(book, session)
+        self.log(*session.notes)
 
     def finish(self, illustrated: bool) -> Result:
         result = conclude(self.plan, self.books, self.command)

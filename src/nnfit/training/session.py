@@ -34,6 +34,7 @@ class Session:
     checkpoint: Path | None = None
     checkpoint_seconds: float = 30.0
     report: Callable[[float], None] = lambda _share: None  # is told the share of the work done
+    saves_result: bool = False  # whether to leave a checkpoint even of work that is complete
     notes: list[str] = field(default_factory=list)  # from the engine, for the log
     interrupted: bool = False
     _saved_at: float = field(default_factory=time.monotonic)
@@ -58,7 +59,7 @@ class Session:
 
     def close(self, module: Resumable) -> None:
         """Call when the engine stops, for whatever reason. Raises if that was a signal."""
-        if self.interrupted or (self.checkpoint and self.checkpoint.exists()):
+        if self.interrupted or self.saves_result or (self.checkpoint and self.checkpoint.exists()):
             self.save(module)
         if self.interrupted:
             raise KeyboardInterrupt

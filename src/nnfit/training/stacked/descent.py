@@ -79,7 +79,13 @@ class Descent:
 
     @property
     def state(self) -> list[Tensor]:
-        return [tensor for state in self.states for tensor in state]
+        """Copies of theta and the optimizer's averages, each (K, P) however they are tiled."""
+        return [torch.cat(tiles)[: self.count] for tiles in zip(*self.states, strict=True)]
+
+    def load(self, state: list[Tensor]) -> None:
+        for tiles, values in zip(zip(*self.states, strict=True), state, strict=True):
+            for tile, saved in zip(tiles, values.split(self.tile), strict=True):
+                tile[: len(saved)] = saved
 
     def advance(self, start: int, stop: int) -> None:
         """Take steps `start` to `stop`. Each tile takes them all before the next begins."""

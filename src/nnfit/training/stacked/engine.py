@@ -27,7 +27,12 @@ SCORED_AT_ONCE = 2**22  # activations
 
 def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = False) -> None:
     """Train the jobs of one stack, filling their logbooks."""
-    module = StackedModule(books, session, compile)
+    if saved := session.restore():
+        for book, state in zip(books, saved["books"], strict=True):
+            book.load_state_dict(state)
+    module = StackedModule(books, session, compile, saved)
+    if not module.running:
+        return
     is_light = sum(book.job.step_seconds for book in books) < THREADS_FROM
     with session.running(), threads(1 if is_light else torch.get_num_threads()):
         new_trainer(books[0].job.hardware, devices=1).fit(module)
@@ -37,14 +42,20 @@ def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = Fals
 class StackedModule(L.LightningModule):
     stepper: Descent | SecondOrder
 
-    def __init__(self, books: Sequence[Logbook], session: Session, compile: bool) -> None:
+    def __init__(
+        self,
+        books: Sequence[Logbook],
+        session: Session,
+        compile: bool,
+        saved: dict[str, Any] | None,
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.books, self.session, self.compiles = books, session, compile
         self.jobs = [book.job for book in books]
         self.job = self.jobs[0]  # stands for all in what they share
-        self.step = 0
-        self.running = list(range(len(books)))
+        self.saved, self.step = saved, saved["step"] if saved else 0
+        self.running = [j for j, book in enumerate(books) if not book.is_over(self.step)]
         self.bounds = [0, *accumulate(len(job.members) for job in self.jobs)]
         self.watched = torch.tensor(self.bounds[1:]) - 1
 
@@ -69,8 +80,8 @@ class StackedModule(L.LightningModule):
         )
         for book, loss in zip(self.books, self._train_losses(theta), strict=True):
             book.initial_loss = loss
-        if saved := self.session.restore():
-            self._restore(saved)
+        if self.saved:
+            self.stepper.load(self.saved["state"])
 
     def train_dataloader(self) -> Iterator[int]:
         """Where each block ends. Every logging point ends one."""
@@ -100,14 +111,6 @@ class StackedModule(L.LightningModule):
     def progress_state(self) -> dict[str, Any]:
         books = [book.state_dict() for book in self.books]
         return {"step": self.step, "state": self.stepper.state, "books": books}
-
-    def _restore(self, saved: dict[str, Any]) -> None:
-        self.step = saved["step"]
-        for tensor, value in zip(self.stepper.state, saved["state"], strict=True):
-            tensor.copy_(value)
-        for book, state in zip(self.books, saved["books"], strict=True):
-            book.load_state_dict(state)
-        self.running = [j for j in self.running if not self.books[j].is_over(self.step)]
 
     def _initial_theta(self) -> Tensor:
         drawn: dict[tuple[str, int], Tensor] = {}

@@ -50,6 +50,10 @@ class SecondOrder:
     def state(self) -> list[Tensor]:
         return self.optimizer.state
 
+    def load(self, state: list[Tensor]) -> None:
+        for tensor, saved in zip(self.state, state, strict=True):
+            tensor.copy_(saved)
+
     def advance(self, start: int, stop: int) -> None:
         for step in range(start, stop):
             self.optimizer.step(step)

@@ -1,0 +1,25 @@
+"""Running a sweep's tasks on this machine."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from nnfit.errors import UserError
+from nnfit.experiment.workers import Report, Work, spread_over, usable_cores
+from nnfit.sweep.tasks import Task
+
+
+class Cores:
+    def __init__(self, workers: int | None = None) -> None:
+        if workers is not None and (type(workers) is not int or workers < 1):
+            raise UserError(f"hydra.launcher.workers={workers} is not allowed. Give 1 or more.")
+        self.workers = min(workers or usable_cores(), usable_cores())
+
+    def execute(self, tasks: Sequence[Task], report: Report) -> None:
+        # CUDA does not survive a fork, and a run on several devices starts its own processes.
+        forks = all(task.runs[0].plan.jobs[0].hardware.is_one_cpu for task in tasks)
+        pieces = [Work(task.execute, len(task.runs), partial(_died, task)) for task in tasks]
+        spread_over(self.workers if forks else 1, pieces, report)
+
+
+def _died(task: Task, code: int) -> None:
+    task.abandon("failed", f"Its process ended with code {code}; it may have run out of memory.")

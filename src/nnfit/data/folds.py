@@ -75,7 +75,7 @@ class Split:
     def parts(self) -> Tensor:
         """A part number for each held-out row. A choice made on the others is scored on a part."""
         if len(self.folds) == 1:
-            return torch.arange(len(self.held_out)) * 5 // len(self.held_out)
+            return torch.arange(len(self.held_out)) % 5
         sizes = torch.tensor([len(fold.val) for fold in self.folds])
         return torch.arange(len(sizes)).repeat_interleave(sizes) % LOO_UP_TO
 

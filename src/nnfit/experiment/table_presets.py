@@ -12,7 +12,6 @@ from nnfit.spec import Spec
 
 # One Levenberg-Marquardt step costs about rows x outputs x parameters^2 multiply-adds.
 LM_STEP = 1.2e8
-LM_TOTAL = 5e9  # for one network; a cheap one takes more steps, which precise data repays
 FEW_ROWS = 200  # below this, evidence-tuned networks leave wide ones nothing to add
 
 
@@ -22,9 +21,11 @@ def candidates(spec: Spec, rows: int, second_order: bool) -> list[Recipe]:
         return [_stopping_early(for_model("multitask", spec, rows))]
     recipes = []
     if second_order and _lm_width(spec, rows) >= 6:
-        recipes.append(marquardt("mlp", spec, rows))
+        wide = marquardt("mlp", spec, rows)
         if rows < FEW_ROWS:  # a nearly straight curve wants very few units
-            recipes.append(marquardt("mlp", spec, rows, most=3))
+            recipes += [wide, marquardt("mlp", spec, rows, most=3)]
+        else:
+            recipes.append(replace(wide, patience=wide.max_epochs // 4))
     if rows >= FEW_ROWS or not recipes:
         recipes += [_stopping_early(for_model(model, spec, rows)) for model in ("mlp", "embedded")]
     return recipes
@@ -43,8 +44,8 @@ def preset(model: ModelName | None, optimizer: str, spec: Spec, rows: int) -> Re
 
 def marquardt(model: ModelName, spec: Spec, rows: int, most: int = 24) -> Recipe:
     width = clamp(_lm_width(spec, rows), 2, most)
-    step = rows * spec.out_features * (width * _per_unit(spec)) ** 2
-    steps = clamp(int(LM_TOTAL / step), 80, 500 if rows >= FEW_ROWS else 150)
+    # Curves of one or two inputs are cheap to step, and often precise enough to repay many steps.
+    steps = 500 if flattening(spec.inputs)[1] <= 2 and rows >= FEW_ROWS else 120
     lm = Optimizer("lm", lr=1.0)
     return Recipe(Architecture(model, width), lm, _loss(spec), max_epochs=steps, replicas=2)
 

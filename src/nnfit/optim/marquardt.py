@@ -10,7 +10,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-ATTEMPTS = 8  # at a step, each with more damping than the last
+ATTEMPTS = 2  # at a step. The whole stack waits for the member that needs another.
 MOST_DAMPING = 1e6
 TUNE_EVERY = 5
 TUNE_FROM = 10  # before this the fit is so poor that the evidence would flatten the network
@@ -67,7 +67,7 @@ class LevenbergMarquardt:
             self.theta.copy_(trial.where(better[:, None], self.theta))
             self.energy.copy_(energy.where(better, self.energy))
             waiting &= ~better
-            self.damping.mul_(torch.where(better, 1 / 3, torch.where(waiting, 4.0, 1.0)))
+            self.damping.mul_(torch.where(better, 1 / 3, torch.where(waiting, 5.0, 1.0)))
             self.damping.clamp_(1e-14, MOST_DAMPING)
             waiting &= self.damping < MOST_DAMPING  # such a member has converged
             if not waiting.any():

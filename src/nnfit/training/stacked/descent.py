@@ -18,7 +18,7 @@ from nnfit.training.job import Job
 from nnfit.training.stacked import tables
 from nnfit.training.stacked.compiler import Step, compiled
 from nnfit.training.stacked.flat import FlatNetwork
-from nnfit.training.stacked.graphs import laid_out, trace
+from nnfit.training.stacked.graphs import laid_out, trace, with_quick_tanh
 from nnfit.training.stacked.replay import Replay
 
 # Members that a tile's size is a multiple of, when they go last in memory. Kernels then have no
@@ -159,6 +159,7 @@ class Descent:
                 return [native] * len(tiles)
             except (OSError, RuntimeError) as error:
                 self.method = f"traced, and could not be compiled: {error}"
+        graph = with_quick_tanh(graph)
         return [self._replayed(graph, fixed, inboxes) for fixed, inboxes in tiles]
 
     def _replayed(self, graph: GraphModule, fixed: list[Tensor], inboxes: list[Tensor]) -> Step:

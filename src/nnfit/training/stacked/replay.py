@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
-from nnfit.training.stacked.graphs import laid_out
+from nnfit.training.stacked.graphs import laid_out, quick_tanh
 
 aten = torch.ops.aten
 
@@ -54,11 +55,12 @@ class Replay(Interpreter):
         if op is aten.copy_.default:  # the step's last act, which must wait for a real step
             self.calls.append(partial(args[0].copy_, args[1]))
             return args[0]
+        if isinstance(op, OpOverload) and op._schema.is_mutable:  # a backward formula's own
+            op = getattr(getattr(aten, op._opname.rstrip("_")), op._overloadname)
         result = op(*args, **kwargs)
         read = {_memory(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)}
         made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         if all(_memory(tensor) in read for tensor in made):
-            assert not getattr(getattr(op, "_schema", None), "is_mutable", False), op
             return result
         if isinstance(result, Tensor) and result.shape[:1] == (self.members,) and self.members_last:
             made = [result := laid_out(result, members_last=True)]
@@ -72,8 +74,8 @@ _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def _into(buffers: list[Tensor], op: Any, args: tuple, kwargs: dict) -> Callable[[], object]:
-    if op is aten.tanh.default and buffers[0].dtype == torch.float32 and buffers[0].is_cpu:
-        return partial(_tanh, args[0], buffers[0], buffers[0].new_tensor(-1))
+    if op is quick_tanh:
+        return partial(op, *args, out=buffers[0])
     if binding := _BINDINGS.get(op.overloadpacket):
         like = buffers[0]
         if op.overloadpacket in (aten.add, aten.sub, aten.mul, aten.div):
@@ -92,11 +94,6 @@ def _into(buffers: list[Tensor], op: Any, args: tuple, kwargs: dict) -> Callable
             buffer.copy_(value)
 
     return compute_and_copy
-
-
-def _tanh(x: Tensor, out: Tensor, minus_one: Tensor) -> None:
-    """2 * sigmoid(2x) - 1: within 2e-7 of the library's tanh, and several times as fast."""
-    torch.add(minus_one, torch.add(x, x, out=out).sigmoid_(), alpha=2, out=out)
 
 
 def _memory(tensor: Tensor) -> int:

@@ -1,7 +1,7 @@
 """Levenberg-Marquardt on a stack: the energies and Jacobians that it asks for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from nnfit.optim.marquardt import LevenbergMarquardt
 from nnfit.training.job import Job
 from nnfit.training.stacked import tables
 from nnfit.training.stacked.flat import FlatNetwork
-from nnfit.training.stacked.graphs import trace
+from nnfit.training.stacked.graphs import trace, with_quick_tanh
 
 JACOBIAN = 2**17  # elements of one member's Jacobian that are held at a time
 
@@ -29,10 +29,10 @@ class SecondOrder:
         pieces = math.ceil(count / max(JACOBIAN // (theta.shape[1] * job.spec.out_features), 64))
         self.pieces = pad(self.rows, (0, 0, 0, -count % pieces)).tensor_split(pieces, dim=1)
         self.pieces = tuple(piece.contiguous() for piece in self.pieces)
-        self._energies = trace(vmap(self._energy), [theta, self.rows]).forward
-        self._bends = trace(vmap(self._bend), [theta, theta, self.rows]).forward
+        self._energies = _traced(vmap(self._energy), [theta, self.rows])
+        self._bends = _traced(vmap(self._bend), [theta, theta, self.rows])
         by_row = vmap(vmap(self._linearized, in_dims=(None, 0)))
-        self._jacobians = trace(by_row, [theta, self.pieces[0]]).forward
+        self._jacobians = _traced(by_row, [theta, self.pieces[0]])
 
         rows = self.rows[..., -1].sum(dim=1)
         decays = [each.recipe.optimizer.weight_decay for each in jobs for _ in each.members]
@@ -104,6 +104,10 @@ class SecondOrder:
 
         jacobian, values = jacrev(residuals, has_aux=True)(self.flat.named(theta))
         return torch.cat([*(part.flatten(1) for part in jacobian.values()), values[:, None]], dim=1)
+
+
+def _traced(function: Callable, example: Sequence[Tensor]) -> Callable[..., Tensor]:
+    return with_quick_tanh(trace(function, example)).forward
 
 
 def _groups(flat: FlatNetwork) -> Tensor:

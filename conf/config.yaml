@@ -26,7 +26,7 @@ model:
   depth: 1
   dropout: null
   norm: null  # none, batch or layer; for images also instance or group
-  init: null  # default, xavier or kaiming
+  init: null  # default, xavier, kaiming or spread
   pool: null  # max, average or adaptive
   embedding: null
   bidirectional: null

@@ -12,7 +12,7 @@ Activation = Literal[
     "tanh", "hardtanh", "sigmoid", "softplus", "relu", "leaky_relu", "gelu", "silu", "identity"
 ]
 Norm = Literal["none", "batch", "layer", "instance", "group"]
-Init = Literal["default", "xavier", "kaiming"]
+Init = Literal["default", "xavier", "kaiming", "spread"]
 Pool = Literal["max", "average", "adaptive"]
 OptimizerName = Literal["sgd", "adam", "adamw", "rmsprop", "lbfgs", "lm"]
 Schedule = Literal["constant", "cosine", "one_cycle", "step", "exponential"]

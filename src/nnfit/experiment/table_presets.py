@@ -27,7 +27,13 @@ def candidates(spec: Spec, rows: int, second_order: bool) -> list[Recipe]:
         else:
             recipes.append(replace(wide, patience=wide.max_epochs // 4))
     if rows >= FEW_ROWS or not recipes:
-        recipes += [_stopping_early(for_model(model, spec, rows)) for model in ("mlp", "embedded")]
+        smooth, rough = (for_model(model, spec, rows) for model in ("mlp", "embedded"))
+        # Trained to the end, the rough network errs unlike the others, which is what a blend gains
+        # from. On classes it would by then be far too sure of itself.
+        recipes += [
+            _stopping_early(smooth),
+            _stopping_early(rough) if spec.targets[0].classes else rough,
+        ]
     return recipes
 
 
@@ -45,9 +51,10 @@ def preset(model: ModelName | None, optimizer: str, spec: Spec, rows: int) -> Re
 def marquardt(model: ModelName, spec: Spec, rows: int, most: int = 24) -> Recipe:
     width = clamp(_lm_width(spec, rows), 2, most)
     # Curves of one or two inputs are cheap to step, and often precise enough to repay many steps.
-    steps = 500 if flattening(spec.inputs)[1] <= 2 and rows >= FEW_ROWS else 120
-    lm = Optimizer("lm", lr=1.0)
-    return Recipe(Architecture(model, width), lm, _loss(spec), max_epochs=steps, replicas=2)
+    is_curve = flattening(spec.inputs)[1] <= 2
+    steps = (500 if rows >= FEW_ROWS else 250) if is_curve else 120
+    design = Architecture(model, width, init="spread" if is_curve else "default")
+    return Recipe(design, Optimizer("lm", lr=1.0), _loss(spec), max_epochs=steps, replicas=2)
 
 
 def for_model(model: ModelName, spec: Spec, rows: int) -> Recipe:

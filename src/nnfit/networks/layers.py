@@ -62,9 +62,20 @@ def initialize_(network: nn.Module, init: Init) -> None:
     """Redraw linear and convolutional weights and zero their biases. `default` keeps PyTorch's."""
     if init == "default":
         return
+    if init == "spread":
+        return _spread_(network)
     draw_ = nn.init.xavier_uniform_ if init == "xavier" else nn.init.kaiming_normal_
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
             draw_(layer.weight)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
+
+
+@torch.no_grad()
+def _spread_(network: nn.Module) -> None:
+    """Steepen the first linear layer, so that its units turn at different places along standardised
+    inputs. At PyTorch's scale all are nearly straight there, and hard to tell apart."""
+    first = next((layer for layer in network.modules() if isinstance(layer, nn.Linear)), None)
+    for parameter in first.parameters() if first else ():
+        parameter.mul_(3)

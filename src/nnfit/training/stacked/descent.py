@@ -1,7 +1,7 @@
 """Gradient descent on a stack: one traced step, replayed on tiles of members that fit the cache."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -164,7 +164,13 @@ class Descent:
 
     def _replayed(self, graph: GraphModule, fixed: list[Tensor], inboxes: list[Tensor]) -> Step:
         changing = [*fixed[: self.rule.slots + 1], *inboxes]
-        replay = Replay(graph, [*fixed, *inboxes], changing, self.members_last)
+        bound = Replay(graph, [*fixed, *inboxes], changing, self.members_last)
+        replay: Callable[[], None] = bound
+        if self.device.type == "cuda":
+            try:
+                replay, self.method = bound.captured(changing), "captured in a CUDA graph"
+            except RuntimeError as error:
+                self.method = f"traced, and could not be captured in a CUDA graph: {error}"
 
         def run(arguments: list[Tensor]) -> None:
             for inbox, values in zip(inboxes, arguments[len(fixed) :], strict=True):

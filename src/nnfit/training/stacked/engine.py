@@ -35,7 +35,7 @@ def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = Fals
         return
     is_light = sum(book.job.step_seconds for book in books) < THREADS_FROM
     with session.running(), threads(1 if is_light else torch.get_num_threads()):
-        new_trainer(books[0].job.hardware, devices=1).fit(module)
+        new_trainer(books[0].job.hardware).fit(module)
     session.close(module)
 
 
@@ -64,7 +64,7 @@ class StackedModule(L.LightningModule):
 
     def on_fit_start(self) -> None:
         job, device = self.job, self.trainer.strategy.root_device
-        self.flat = FlatNetwork(job.network(job.seed).to(device))
+        self.flat = FlatNetwork(job.network(job.seed).to(device), job.hardware.bf16)
         theta = self._initial_theta().to(device)
         if job.recipe.optimizer.name == "lm":
             self.stepper = SecondOrder(self.jobs, self.flat, theta)

@@ -1,5 +1,7 @@
 """A network as a pure function of one flat vector, which `torch.func.vmap` can then stack."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -26,7 +28,7 @@ class KeyedDropout(nn.Module):
 
 
 class FlatNetwork:
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, bf16: bool = False) -> None:
         self.network = network
         self.shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
         self.keys = []
@@ -34,6 +36,8 @@ class FlatNetwork:
             if isinstance(layer, nn.Dropout):
                 network.set_submodule(name, KeyedDropout(layer.p, salt=len(self.keys)))
                 self.keys.append(f"{name}.key")
+            elif bf16 and type(layer) is nn.Linear and layer.weight.dtype == torch.float32:
+                layer.forward = partial(_bf16_linear, layer)  # type: ignore[method-assign]
 
     def named(self, theta: Tensor) -> dict[str, Tensor]:
         """Views of `theta` by parameter name: (..., P) -> (..., *shape) each."""
@@ -49,3 +53,9 @@ class FlatNetwork:
             self.network.train(key is not None)
         keys = {} if key is None else dict.fromkeys(self.keys, key)
         return functional_call(self.network, named | keys, x, tie_weights=False)
+
+
+def _bf16_linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """Only the product is rounded. Under `vmap`, autocast breaks layer norm's backward pass."""
+    product = (x.bfloat16() @ layer.weight.bfloat16().T).to(x.dtype)
+    return product if layer.bias is None else product + layer.bias

@@ -46,6 +46,22 @@ class Replay(Interpreter):
         for call in self.calls:
             call()
 
+    def captured(self, changing: Sequence[Tensor]) -> Callable[[], None]:
+        """The same calls as one CUDA graph. Raises RuntimeError if one cannot be captured."""
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        before = [tensor.clone() for tensor in changing]
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            self()  # cuBLAS must have met the stream before a capture; the step is then undone
+            for tensor, values in zip(changing, before, strict=True):
+                tensor.copy_(values)
+        stream.synchronize()
+        # The outer context restores the stream, which a failed capture does not.
+        with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
+            self()
+        self.cuda_graph = graph
+        return lambda: self.cuda_graph.replay()  # `self` owns the memory that the graph uses
+
     def run_node(self, node: Node) -> Any:
         if node.op != "call_function":
             return super().run_node(node)

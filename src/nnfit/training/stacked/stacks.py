@@ -13,6 +13,7 @@ from nnfit.training.job import Job
 MOST_PARAMETERS = 2_000_000
 STACK_BYTES = 2**28
 STACK_JOBS = 256  # results are written stack by stack, so this also bounds what a kill can lose
+GPU_ROOM = 8  # times both limits: a GPU runs stacks one by one, and a narrow one leaves it idle
 # Estimated seconds of uncompiled training. Compiling saves about half, and first takes 10 s.
 COMPILE_FROM = 15.0
 
@@ -49,7 +50,8 @@ def form_stacks(jobs: Sequence[Job], workers: int = 1) -> list[Stack]:
     stacks = []
     for group in groups.values():
         first = group[0]
-        most = min(max(STACK_BYTES // _bytes(first), 1), STACK_JOBS)
+        room = GPU_ROOM if first.hardware.accelerator == "cuda" else 1
+        most = min(max(room * STACK_BYTES // _bytes(first), 1), room * STACK_JOBS)
         count = math.ceil(len(group) / most)
         if len(groups) < workers or count > 1:
             count = min(math.ceil(count / workers) * workers, len(group))

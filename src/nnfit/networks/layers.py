@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
+import torch
 from torch import nn
 
 from nnfit.errors import UserError

@@ -38,22 +38,22 @@ SHAPES = [
 def train(stack, _report):
     session = Session()
     fit_stacked([Logbook(job) for job in stack.jobs], session, stack.compile)
-    assert session.notes[0].endswith("is compiled."), session.notes
+    assert "could not" not in session.notes[0], session.notes
 
 
-def seconds(members, sizes, activation, rows, batch, steps):
+def seconds(hardware, members, sizes, activation, rows, batch, steps):
     x = np.random.default_rng(0).normal(size=(rows, sizes[0]))
     frame = pd.DataFrame(x).add_prefix("x").assign(y=np.sin(x.sum(axis=1)))
     dataset = tables.load(config.Data("table", target="y"), frame)
     everything = split(dataset, config.Validation("none"))
     design = Architecture("mlp", tuple(sizes[1:-1]), activation=activation)
-    epochs, cores = steps * batch // rows, usable_cores()
+    epochs, cores = steps * batch // rows, usable_cores() if hardware.is_one_cpu else 1
     jobs = [
         Job(
             Recipe(design, Optimizer("adam", float(lr)), max_epochs=epochs, batch_size=batch),
             everything,
             seed,
-            Hardware(compile=True),
+            hardware,
         )
         for seed, lr in enumerate(np.geomspace(1e-3, 1e-2, members))
     ]
@@ -63,13 +63,13 @@ def seconds(members, sizes, activation, rows, batch, steps):
     return time.perf_counter() - start
 
 
-def main():
+def compare(shapes, hardware):
     rows = []
-    for *shape, steps in SHAPES:
+    for *shape, steps in shapes:
         members, sizes, activation, count, batch = shape
         steps = max(steps, 50 * count // batch)  # from 50 epochs on, every run is logged as often
-        seconds(*shape, steps)  # compiles
-        short, long = (min(seconds(*shape, n * steps) for _ in range(2)) for n in (1, 3))
+        seconds(hardware, *shape, steps)  # compiles
+        short, long = (min(seconds(hardware, *shape, n * steps) for _ in range(2)) for n in (1, 3))
         ours = (long - short) / (2 * steps) * 1e6
         arguments = dict(
             zip(("members", "sizes", "activation", "rows", "batch"), shape, strict=True)
@@ -82,4 +82,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    compare(SHAPES, Hardware(compile=True))

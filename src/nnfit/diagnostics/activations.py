@@ -55,21 +55,22 @@ def responsive(layer: nn.Module) -> Responsive | None:
     return next((span for kind, span in RESPONSIVE.items() if isinstance(layer, kind)), None)
 
 
+def sample(values: Tensor, most: int = 2**16) -> Tensor:
+    """The first rows of a large output, about `most` values."""
+    values = values.detach()
+    values = values[:, None] if values.ndim == 1 else values
+    return values[: max(most // math.prod(values.shape[1:]), 4 if values.ndim > 2 else 256)]
+
+
 @contextmanager
-def watching(network: nn.Module, most: int = 2**16) -> Iterator[dict[str, Seen]]:
+def watching(network: nn.Module) -> Iterator[dict[str, Seen]]:
     """Yields a dict that one forward pass fills, by layer name and in running order.
 
-    A layer's second call is listed as NAME.2. Of a large output, the first rows are kept, about
-    `most` values.
+    A layer's second call is listed as NAME.2. Of a large output, a `sample` is kept.
     """
     seen: dict[str, Seen] = {}
     flat: dict[str, tuple[Tensor, Tensor]] = {}
     calls: Counter[str] = Counter()
-
-    def sample(values: Tensor) -> Tensor:
-        values = values.detach()
-        values = values[:, None] if values.ndim == 1 else values
-        return values[: max(most // math.prod(values.shape[1:]), 4 if values.ndim > 2 else 256)]
 
     # The inputs are read before the call, because an in-place activation overwrites them.
     def before(name: str, span: Responsive, _layer: nn.Module, inputs: tuple[Tensor]) -> None:

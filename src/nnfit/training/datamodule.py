@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from nnfit.data.batches import NO_ROW, mix, shuffled
+from nnfit.data.dataset import Store
 from nnfit.spec import Tabular, Tokens
 from nnfit.training.job import Job, Member
 
 Batch = tuple[Tensor, Tensor]
 
 SORTED_TOGETHER = 16  # batches of texts that are regrouped by length
+DATA_SHARE = 0.5  # of a GPU's free memory
 
 
 class FoldData(L.LightningDataModule):
@@ -27,12 +29,15 @@ class FoldData(L.LightningDataModule):
         self.job, self.start, self.device = job, start, device
         self.fold, self.seed = member
         self.targets = self.fold.targets(self.fold.train, job.dtype).to(device)
-        self.scaler = deepcopy(self.fold.scaler).to(device).train()
         # A table is scaled once. Images and texts are scaled, and augmented, batch by batch.
-        self.scaled = None
+        self.scaler, inputs = None, self.fold.dataset.rows.inputs
         if isinstance(job.spec.inputs, Tabular):
-            parts = self.fold.train.split(2**16)
-            self.scaled = torch.cat([self.fold.inputs(p, job.dtype) for p in parts]).to(device)
+            inputs = torch.cat(
+                [self.fold.inputs(p, job.dtype) for p in self.fold.train.split(2**16)]
+            )
+        else:
+            self.scaler = deepcopy(self.fold.scaler).to(device).train()
+        self.inputs = _resident(inputs, device)
         self.lengths = None
         if isinstance(job.spec.inputs, Tokens):
             self.lengths = self.fold.dataset.rows.inputs[self.fold.train].count_nonzero(dim=1)
@@ -48,14 +53,16 @@ class FoldData(L.LightningDataModule):
     def transfer_batch_to_device(self, batch: Tensor, *_: object) -> Tensor:
         return batch
 
-    def fetch(self, positions: Tensor) -> Batch:
-        if self.scaled is not None:
-            return self.scaled[positions], self.targets[positions]
-        x = self.fold.dataset.rows.inputs[self.fold.train[positions]]
+    def fetch(self, positions: Tensor, share: slice | None = None) -> Batch:
+        """A batch, or a `share` of its rows, which are then padded as in the whole batch."""
+        picked = positions if share is None else positions[share]
+        if self.scaler is None:
+            return self.inputs[picked].to(self.device), self.targets[picked]
+        x = self.inputs[self.fold.train[picked]]
         if self.lengths is not None:
             x = x[:, : max(int(self.lengths[positions].max()), 1)]
         x = self.scaler(x.to(self.device))
-        return x.to(self.job.dtype) if x.is_floating_point() else x, self.targets[positions]
+        return x.to(self.job.dtype) if x.is_floating_point() else x, self.targets[picked]
 
     def _epoch(self, epoch: int) -> list[Tensor]:
         rows, steps = len(self.fold.train), self.job.steps_per_epoch
@@ -74,3 +81,11 @@ class FoldData(L.LightningDataModule):
             steps, generator=torch.Generator().manual_seed(mix(epoch, self.seed))
         )
         return [grouped[index] for index in order.tolist()]
+
+
+def _resident(inputs: Store, device: torch.device) -> Store:
+    """On a GPU if they leave room to train. Otherwise each batch is copied there."""
+    if device.type != "cuda" or not isinstance(inputs, Tensor):
+        return inputs
+    free, _ = torch.cuda.mem_get_info(device)
+    return inputs.to(device) if inputs.nbytes <= DATA_SHARE * free else inputs

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import lightning as L
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from nnfit.runs.files import load_tensors, save_tensors
@@ -64,17 +65,16 @@ class Session:
         if self.interrupted:
             raise KeyboardInterrupt
 
+    def interrupt(self, *_: object) -> None:
+        self.interrupted = True
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Hold Ctrl-C and SIGTERM back until the step under way is whole."""
-
-        def note(*_: object) -> None:
-            self.interrupted = True
-
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
-                    stack.callback(signal.signal, number, signal.signal(number, note))
+                    stack.callback(signal.signal, number, signal.signal(number, self.interrupt))
             stack.enter_context(_quiet())
             stack.enter_context(suppress(SIGTERMException))  # Lightning's way to exit with 0
             yield
@@ -95,6 +95,9 @@ def new_trainer(hardware: Hardware, **options: Any) -> L.Trainer:
     saves Lightning's cost per epoch and lets a run resume in the middle of one."""
     return L.Trainer(
         accelerator=hardware.accelerator,
+        devices=hardware.devices,
+        num_nodes=hardware.num_nodes,
+        plugins=[LightningEnvironment()],  # left to detect Slurm, it would requeue the job itself
         max_epochs=1,
         logger=False,
         enable_checkpointing=False,

@@ -1,10 +1,12 @@
 """The standard engine: an ordinary LightningModule, one network at a time. It is the reference."""
 
+from collections.abc import Callable
 from typing import Any
 
 import lightning as L
 import numpy as np
 import torch
+from lightning.pytorch.strategies import Strategy
 from torch import Tensor, nn
 
 from nnfit.data.batches import mix
@@ -17,8 +19,12 @@ from nnfit.training.logbook import Logbook, Weights
 from nnfit.training.recorder import Recorder
 from nnfit.training.session import THREADS_FROM, Session, new_trainer, threads
 
+Saved = dict[str, Any] | None
 
-def fit_standard(book: Logbook, session: Session) -> None:
+
+def fit_standard(
+    book: Logbook, session: Session, new_module: Callable[..., "StandardModule"] | None = None
+) -> None:
     """Train the job's members one after another, filling its logbook."""
     job, saved = book.job, session.restore()
     if saved:
@@ -30,16 +36,8 @@ def fit_standard(book: Logbook, session: Session) -> None:
         if book.diverged_at and index < last:
             continue  # only the watched member goes on, to show what went wrong
         with session.running(), threads(cores), torch.random.fork_rng(devices=[]):
-            module = StandardModule(book, index, session, saved)
-            trainer = new_trainer(
-                job.hardware,
-                devices=1,
-                precision="bf16-mixed" if job.hardware.bf16 else "32-true",
-                gradient_clip_val=job.recipe.gradient_clip_val,
-                callbacks=[module.recorder] if job.record and index == last else [],
-            )
-            if not book.is_over(module.step):
-                trainer.fit(module, datamodule=module.data)
+            module = (new_module or StandardModule)(book, index, session, saved)
+            module.fit()
         saved = None
         if session.interrupted or index == last:
             session.close(module)
@@ -56,7 +54,7 @@ class PointRecorder(Recorder):
 
 class StandardModule(L.LightningModule):
     def __init__(
-        self, book: Logbook, index: int, session: Session, saved: dict[str, Any] | None
+        self, book: Logbook, index: int, session: Session, saved: Saved, local_rank: int = 0
     ) -> None:
         super().__init__()
         self.book, self.index, self.session = book, index, session
@@ -66,10 +64,12 @@ class StandardModule(L.LightningModule):
         self.recorder = PointRecorder()
         self.step = saved["step"] if saved else 0
         self.point = job.next_point(self.step)
-        device = torch.device(job.hardware.accelerator)
+        kind = job.hardware.accelerator
+        device = torch.device(kind, local_rank) if kind == "cuda" else torch.device(kind)
         self.data = FoldData(job, member, self.step, device)
         self.network = job.network(seed).to(device)
-        if isinstance(job.spec.inputs, Images):
+        # A user's own network may call view(), which needs the plain layout.
+        if isinstance(job.spec.inputs, Images) and job.recipe.architecture.name != "custom":
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         trainable = [p for p in self.network.parameters() if p.requires_grad]
         self.optimizer = torch_optimizer(trainable, job.recipe.optimizer)
@@ -82,6 +82,24 @@ class StandardModule(L.LightningModule):
             book.initial_loss = self._train_loss()
         self._train_mode()
 
+    def fit(self) -> None:
+        job = self.job
+        if not self.book.is_over(self.step):
+            new_trainer(
+                job.hardware,
+                strategy=self.strategy(),
+                precision="bf16-mixed" if job.hardware.bf16 else "32-true",
+                callbacks=[self.recorder] if job.record and self.is_watched else [],
+            ).fit(self, datamodule=self.data)
+
+    def strategy(self) -> Strategy | str:
+        return "auto"
+
+    def configure_gradient_clipping(self, *_: Any, **__: Any) -> None:
+        """The Trainer's own clipping refuses a fused optimizer under mixed precision."""
+        if limit := self.job.recipe.gradient_clip_val:
+            nn.utils.clip_grad_norm_(self.network.parameters(), limit)
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer
 
@@ -91,8 +109,7 @@ class StandardModule(L.LightningModule):
         self.optimizer.param_groups[0]["lr"] = recipe.optimizer.lr * float(factor)
 
     def training_step(self, positions: Tensor, batch_idx: int) -> Tensor:
-        x, y = self.data.fetch(positions)
-        loss = self.job.objective(self.network(x).to(y.dtype), y).mean()
+        loss = self.batch_loss(positions)
         optimizer = self.job.recipe.optimizer
         if optimizer.name == "lbfgs" and optimizer.weight_decay:  # it has none of its own
             size = sum(p.square().sum() for p in self.network.parameters())
@@ -107,8 +124,28 @@ class StandardModule(L.LightningModule):
             self._look()
             self.point = self.job.next_point(self.step)
         self.session.tick(self, (self.index + self.step / self.job.steps) / len(self.job.members))
-        if self.session.interrupted or self.book.is_over(self.step):
+        if self.is_interrupted() or self.book.is_over(self.step):
             self.trainer.should_stop = True
+
+    def batch_loss(self, positions: Tensor) -> Tensor:
+        return self.row_losses(*self.data.fetch(positions)).mean()
+
+    def row_losses(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.job.objective(self.network(x).to(y.dtype), y)
+
+    def is_interrupted(self) -> bool:
+        return self.session.interrupted
+
+    @torch.no_grad()
+    def outputs(self, fold: Fold, rows: Tensor) -> Tensor:
+        """On the CPU, computed with dropout off."""
+        job, device = self.job, self.data.device
+        self.network.eval()
+        with torch.autocast(device.type, torch.bfloat16, enabled=job.hardware.bf16):
+            parts = (fold.inputs(part, job.dtype).to(device) for part in fold.batches(rows))
+            outputs = torch.cat([self.network(x) for x in parts]).to("cpu", job.dtype)
+        self._train_mode()
+        return outputs
 
     def progress_state(self) -> dict[str, Any]:
         return {
@@ -138,16 +175,10 @@ class StandardModule(L.LightningModule):
     def _train_loss(self) -> float:
         return float(self._score(self.fold, self.job.sample())[1].mean())
 
-    @torch.no_grad()
     def _score(self, fold: Fold, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Outputs and losses, row by row, with dropout off."""
-        job, device = self.job, self.data.device
-        self.network.eval()
-        with torch.autocast(device.type, torch.bfloat16, enabled=job.hardware.bf16):
-            parts = (fold.inputs(part, job.dtype).to(device) for part in fold.batches(rows))
-            outputs = torch.cat([self.network(x) for x in parts]).to("cpu", job.dtype)
-        self._train_mode()
-        return outputs, job.objective(outputs, fold.targets(rows, job.dtype))
+        """Outputs and losses, row by row."""
+        outputs = self.outputs(fold, rows)
+        return outputs, self.job.objective(outputs, fold.targets(rows, self.job.dtype))
 
     def _train_mode(self) -> None:
         """A frozen layer stays in evaluation mode, which also freezes its norm statistics."""
@@ -155,12 +186,12 @@ class StandardModule(L.LightningModule):
         for layer in self.network.modules():
             own = list(layer.parameters(recurse=False))
             if own and not any(parameter.requires_grad for parameter in own):
-                layer.training = False
+                layer.training = isinstance(layer, nn.RNNBase)  # cuDNN's has no other backward
 
 
 def _generator(device: torch.device) -> torch.Generator:
     if device.type == "cuda":
-        return torch.cuda.default_generators[torch.cuda.current_device()]
+        return torch.cuda.default_generators[device.index]
     return (
         torch.mps._get_default_mps_generator() if device.type == "mps" else torch.default_generator
     )

@@ -1,12 +1,12 @@
 """The `nnfit` command."""
 
 import gc
-import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
 
 from nnfit.errors import RunFailed, UserError
+from nnfit.runs import interrupts
 
 EXPECTED = (UserError, RunFailed, OSError, KeyboardInterrupt)  # any other exception is a bug
 
@@ -34,8 +34,10 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # Importing torch and Lightning makes millions of objects and no garbage. Scanning them, while
     # they load and again at exit, would take a quarter of a short run.
     gc.set_threshold(200_000, 20, 50)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    code = run(sys.argv[1:] if arguments is None else arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    interrupts.install(held=arguments[:1] == ["train"])
+    code = run(arguments)
+    interrupts.ignore()
     gc.freeze()
     sys.exit(code)
 

@@ -1,11 +1,13 @@
 """Reading a command line, before Hydra does."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn, Self
 
 from nnfit.errors import UserError
-from nnfit.runs.folder import read_launch
 
 PATHS = (
     "data.path", "data.test_path", "model.start_from", "resume", "hydra.run.dir", "hydra.sweep.dir"
@@ -13,10 +15,41 @@ PATHS = (
 COLUMNS = ("data.text", "data.user", "data.item", "data.group", "data.time", "data.sheet")
 COLUMN_LISTS = ("data.target", "data.inputs", "data.drop", "data.missing", "model.freeze")
 MARKS = ("data.separator", "data.decimal")
-# What could make Hydra or nnfit import code.
-RUNS_CODE = re.compile(
-    r"_target_|^\W*(model\.source|model=\{|hydra\.searchpath)|^-(?!m$|-multirun$)"
-)
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """What follows `nnfit train`. Hydra itself takes no flag between two overrides."""
+
+    overrides: list[str]
+    flags: dict[str, str | bool]  # by Hydra's names for them, such as `config_dir`
+
+    @classmethod
+    def parse(cls, arguments: Sequence[str]) -> Self:
+        from hydra._internal.utils import get_args_parser
+
+        def refuse(message: str) -> NoReturn:
+            raise UserError(f"{message}. Settings are written KEY=VALUE; see nnfit train --help.")
+
+        parser = get_args_parser()
+        parser.error = refuse  # type: ignore[method-assign]
+        given = vars(parser.parse_intermixed_args(arguments))
+        line = cls(given.pop("overrides"), {name: value for name, value in given.items() if value})
+        if "config_dir" in line.flags and not os.path.isdir(given["config_dir"]):  # noqa: PTH112
+            raise UserError(f"--config-dir {given['config_dir']} is not a folder.")
+        return line
+
+    def protect(self, overrides: Sequence[str]) -> list[str]:
+        sweeping = self.flags.get("multirun") or "hydra.mode=MULTIRUN" in self.overrides
+        return protected(overrides, bool(sweeping))
+
+    def for_hydra(self) -> list[str]:
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in self.flags.items()
+            if value
+        ]
+        return [*self.protect(self.overrides), *flags]
 
 
 def options(
@@ -29,38 +62,22 @@ def options(
         if key not in (*required, *optional) or not value:
             keys = ", ".join(f"{key}=" for key in (*required, *optional))
             raise UserError(f"{argument} is not understood. This command takes: {keys}")
-        given[key] = value[1:-1] if _is_quoted(value) else value
+        given[key] = unquoted(value)
     if missing := [f"{key}=" for key in required if key not in given]:
         raise UserError(f"This command also needs: {', '.join(missing)}")
     return given
 
 
-def protected(arguments: Sequence[str]) -> list[str]:
+def protected(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
     """Quote paths and column names, such as `CO(GT)`, that Hydra would read as its own grammar."""
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
-    return [_protected(argument, sweeping) for argument in arguments]
+    for override in overrides:
+        if override.startswith("-") or re.search("[\0\ud800-\udfff]", override):
+            raise UserError(f"{override!a} cannot be read as KEY=VALUE, in UTF-8.")
+    return [_protected(override, sweeping) for override in overrides]
 
 
-def resumption(arguments: list[str]) -> tuple[list[str], Path | None]:
-    """With resume=DIR, the arguments that started that folder, and the place to run them from."""
-    from nnfit.experiment.composing import quote, value_of
-
-    typed = [argument for argument in arguments if argument.startswith("resume=")]
-    if not typed or value_of(typed[-1]) is None:
-        return arguments, None
-    folder = Path(str(value_of(typed[-1]))).resolve()
-    launch = read_launch(folder)
-    others = [a for a in arguments if a not in (*typed, "-m", "--multirun")]
-    if new := [argument for argument in others if argument not in launch.overrides]:
-        raise UserError(f"A run resumes with the settings it began with. Leave out {new[0]}.")
-    if risky := [
-        line for line in launch.overrides if RUNS_CODE.search(line) and line not in others
-    ]:
-        raise UserError(f"Resuming {folder} runs code named by {risky[0]}. To allow it, add that.")
-    place = quote(str(folder))
-    tail = [f"hydra.sweep.dir={place}", "-m"] if launch.multirun else [f"hydra.run.dir={place}"]
-    directory = Path(launch.directory)
-    return [*launch.overrides, f"resume={place}", *tail], directory if directory.is_dir() else None
+def unquoted(value: str) -> str:
+    return value[1:-1] if _is_quoted(value) else value
 
 
 def _protected(argument: str, sweeping: bool) -> str:
@@ -77,23 +94,24 @@ def _protected(argument: str, sweeping: bool) -> str:
     if name in COLUMN_LISTS and value.startswith("[") and value.endswith("]"):
         return argument if sweeping and "],[" in value else f"{key}=[{_items(value[1:-1], name)}]"
     whole = name in (*MARKS, "resume") or name.startswith("hydra.")
-    whole |= name in PATHS and Path(value).exists()
+    whole |= name in PATHS and os.path.exists(value)  # noqa: PTH110 (a long name is no error)
     return f"{key}={_items(value, name) if sweeping and not whole else _item(value, name)}"
 
 
 def _items(values: str, name: str) -> str:
-    items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", values)
+    items = re.findall(r"""\s*('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^,]+)""", values, re.DOTALL)
     return ",".join(_item(item.strip(), name) for item in items)
 
 
 def _item(value: str, name: str) -> str:
     from nnfit.experiment.composing import quote
 
-    number = r"-?\d+(\.\d+)?" if name == "data.missing" else r"-?[1-9]\d*"
-    if _is_quoted(value) or (name not in PATHS and re.fullmatch(number, value)):
+    number = r"-?(0|[1-9]\d*)(\.\d+)?" if name == "data.missing" else r"-?[1-9]\d*"
+    if _is_quoted(value) or (name not in PATHS and re.fullmatch(number, value, re.ASCII)):
         return value
     return quote(str(Path(value).expanduser()) if name in PATHS and value[:2] == "~/" else value)
 
 
 def _is_quoted(value: str) -> bool:
-    return len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    """Whether it is one quoted string. `'a','b'` is two."""
+    return bool(re.fullmatch(r"""(['"])(\\.|(?!\1)[^\\])*\1""", value, re.DOTALL))

@@ -2,38 +2,43 @@
 
 import os
 import sys
-from contextlib import chdir, nullcontext
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, run_job
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from nnfit.cli import EXPECTED, complain
-from nnfit.cli.arguments import protected, resumption
+from nnfit.cli.arguments import CommandLine
+from nnfit.cli.resuming import resumption
 from nnfit.errors import RunFailed
 from nnfit.experiment.composing import CONF, Composed, plain_errors
+from nnfit.record import Record
 from nnfit.reports.terminal import run_summary
-from nnfit.runs.folder import (
-    LAUNCH,
-    is_finished,
-    read_record,
-    remove_if_empty,
-    resume_hint,
-    shortened,
-)
+from nnfit.runs import folder as files
+from nnfit.runs.claims import provisional, remove_checkpoints
+from nnfit.runs.files import verify
+from nnfit.training.launcher import launched
 
 
 def train(arguments: list[str]) -> int:
-    arguments, directory = resumption(protected(arguments))
+    if place := launched():
+        from nnfit.training import team
+
+        team.join(place)
+        if place.rank:
+            return team.follow()
+    line = resumption(CommandLine.parse(arguments))
     app = hydra.main(str(CONF), "config", version_base="1.3")(_job)
     try:
         with (
-            chdir(directory) if directory else nullcontext(),
-            patch.object(sys, "argv", ["nnfit train", *arguments]),
+            patch.object(sys, "argv", ["nnfit train", *line.for_hydra()]),
             patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra then raises, and prints nothing
+            patch("hydra._internal.hydra.run_job", _run_job),
             plain_errors(),
         ):
             app()
@@ -42,35 +47,42 @@ def train(arguments: list[str]) -> int:
     return 0
 
 
+def _run_job(*, config: DictConfig, **options: Any) -> JobReturn:
+    """Hydra makes a run's folder, and may write there, before the run can be refused. It has no
+    hook that could stop it."""
+    OmegaConf.update(config, "hydra.output_subdir", None)
+    with provisional(Path(config.hydra.run.dir), "hydra.run.dir"):
+        return run_job(config=config, **options)
+
+
 def _job(config: DictConfig) -> float:
     """Train one config. Returns its held-out loss, for sweepers that search."""
-    try:
-        return _train(config)
-    except EXPECTED as error:
-        code = complain(error)
-        if HydraConfig.get().mode == RunMode.MULTIRUN and not isinstance(error, KeyboardInterrupt):
-            raise RunFailed from None  # a stock launcher goes on to the next job
-        sys.exit(code)
-
-
-def _train(config: DictConfig) -> float:
     hydra_config = HydraConfig.get()
-    folder = shortened(Path(hydra_config.runtime.output_dir))
+    folder = files.shortened(Path(hydra_config.runtime.output_dir))
+    alone = hydra_config.mode != RunMode.MULTIRUN
     try:
-        composed = Composed.of(config, hydra_config)  # type: ignore[arg-type]
-        if composed.config.resume and is_finished(folder):
-            record = read_record(folder)
-        else:
-            from nnfit.experiment.single import train_one  # after the quick check of the config
-
-            record = train_one(composed, folder).record
-    except (KeyboardInterrupt, OSError):
-        if (folder / LAUNCH).exists():
-            print(resume_hint(folder), file=sys.stderr)
-        raise
-    finally:
-        remove_if_empty(folder)  # Hydra makes it before the config is checked
-    print(run_summary(record, folder))
-    if record.metrics.status != "ok":
-        raise RunFailed
+        record = _train(Composed.of(config, hydra_config), folder)  # type: ignore[arg-type]
+        print(run_summary(record, folder))
+        if record.metrics.status != "ok":
+            raise RunFailed
+    except EXPECTED as error:
+        code, stopped = complain(error), isinstance(error, KeyboardInterrupt | OSError)
+        if not alone:
+            raise error if stopped else RunFailed from None  # which a stock launcher goes on from
+        if stopped and (folder / files.LAUNCH).exists():
+            print(files.resume_hint(folder, own=True), file=sys.stderr)
+        sys.exit(code)
     return (record.metrics.val or record.metrics.train)["loss"]
+
+
+def _train(composed: Composed, folder: Path) -> Record:
+    if composed.config.resume and files.is_finished(folder):
+        record = files.read_record(folder)
+        if record.metrics.status == "ok":
+            verify(folder / files.MODEL)
+        remove_checkpoints(folder)
+        return record
+
+    from nnfit.experiment.single import train_one  # after the quick check of the config
+
+    return train_one(composed, folder).record

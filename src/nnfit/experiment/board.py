@@ -29,6 +29,8 @@ _graphs: dict[object, GraphDef | None] = {}
 
 
 class Board:
+    _flushed_at: float
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._start()

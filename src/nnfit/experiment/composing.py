@@ -7,23 +7,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, Self
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nnfit.config import Config, check
 from nnfit.errors import UserError
 from nnfit.runs.files import write
-from nnfit.runs.folder import LAUNCH, Launch, write_json
+from nnfit.runs.folder import HYDRA, LAUNCH, Launch, read_launch, write_json
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once it is installed, and beside src/ in a checkout.
@@ -56,16 +56,38 @@ class Composed:
 
     @cached_property
     def config(self) -> Config:
-        return check(self.tree)
+        config = check(self.tree)
+        if self.directory == Path.cwd():
+            return config
+        # Moving into that folder instead would let it supply modules to import.
+        data, model, find = config.data, config.model, self._find
+        data = replace(data, path=find(data.path), test_path=find(data.test_path))
+        return replace(config, data=data, model=replace(model, start_from=find(model.start_from)))
 
-    def write(self, folder: Path, checksum: str = "") -> None:
+    @cached_property
+    def directory(self) -> Path:
+        """Where the command was first typed."""
+        resumed = self.tree.get("resume")
+        return Path(read_launch(Path(str(resumed))).directory) if resumed else Path.cwd()
+
+    def launch(self, **known: Any) -> Launch:
+        sources = self.hydra.get("runtime", {}).get("config_sources", ())
+        added = (source["path"] for source in sources if source["provider"] == "command-line")
+        return Launch(self.overrides, str(self.directory), config_dir=next(added, None), **known)
+
+    def write(self, folder: Path, **known: Any) -> None:
         """Hydra would write .hydra/ itself, but before anything could protect an earlier run."""
-        (folder / ".hydra").mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / LAUNCH, self.launch(**known))
+        (folder / HYDRA).mkdir(exist_ok=True)
         tree = self.tree | {"resume": None}
         contents = {"config": tree, "hydra": {"hydra": self.hydra}, "overrides": self.overrides}
         for name, content in contents.items():
-            write(folder / ".hydra" / f"{name}.yaml", _as_yaml(content))
-        write_json(folder / LAUNCH, Launch(self.overrides, str(Path.cwd()), False, checksum))
+            write(folder / HYDRA / f"{name}.yaml", _as_yaml(content))
+
+    def _find(self, path: str | None) -> str | None:
+        """A relative path starts where it first did or, if it leads nowhere now, from here."""
+        return str(self.directory / path) if path and (self.directory / path).exists() else path
 
 
 def compose(overrides: Sequence[str]) -> tuple[Composed, Path]:
@@ -84,6 +106,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        if not group:
+            raise UserError(f"There is no config named {option}.") from None
         choices = f" Choose from: {', '.join(error.options)}." if error.options else ""
         raise UserError(f"{group}={option} is not known.{choices}") from None
     except (HydraException, OmegaConfBaseException) as error:
@@ -95,6 +119,13 @@ def plain_errors() -> Iterator[None]:
         elif message.startswith("Ambiguous value"):
             message += ". To sweep over the values add -m; for a list write [a,b]."
         raise UserError(message) from None
+    except Exception as error:
+        # On some overrides Hydra fails an assertion or raises a built-in error.
+        frames = (frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__))
+        if {"load_configuration", "parse_overrides"}.isdisjoint(frames):
+            raise
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise UserError(f"Hydra cannot combine these settings: {cause}") from None
 
 
 def _keys_near(key: str) -> str:
@@ -110,13 +141,10 @@ def without_resume(overrides: Sequence[str]) -> list[str]:
     return [line for line in overrides if not line.startswith("resume=")]
 
 
-def value_of(override: str) -> Any:
-    with plain_errors():
-        return OverridesParser.create().parse_override(override).value()
-
-
 def quote(text: str) -> str:
     """`text` as a value that Hydra's override grammar, and then OmegaConf, read back unchanged."""
+    if text == "???":  # OmegaConf's mark for a missing value, which has no escape
+        return "\"${oc.select:nothing,'???'}\""
     if re.fullmatch(r"[A-Za-z_/][\w/.-]*", text, re.ASCII) and not _RESERVED.fullmatch(text):
         return text
     text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)

@@ -1,12 +1,12 @@
 """One run and its folder, from the first file written there to the last."""
 
 import shlex
-import shutil
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from nnfit.errors import UserError
@@ -19,7 +19,9 @@ from nnfit.experiment.workers import Report, Work, spread_over, usable_cores
 from nnfit.inference.recommend import save_rated
 from nnfit.record import FORMAT, Metrics, Status
 from nnfit.runs import folder as files
+from nnfit.runs.claims import remove_checkpoints
 from nnfit.spec import Pairs
+from nnfit.training.distributed import fit_distributed
 from nnfit.training.logbook import Logbook
 from nnfit.training.session import Session
 from nnfit.training.stacked.engine import fit_stacked
@@ -34,18 +36,33 @@ class Run:
     plan: Plan
     swept: Mapping[str, str] = field(default_factory=dict)
     books: list[Logbook] = field(default_factory=list)
+    from_frame: bool = False
 
     def check_unchanged(self) -> None:
         """Before resuming."""
-        path = self.folder / files.LAUNCH
-        if path.exists() and files.read_launch(self.folder).data != self.plan.study.checksum:
+        if not (self.folder / files.LAUNCH).exists():
+            return
+        launch = files.read_launch(self.folder)
+        if launch.data not in ("", self.plan.study.checksum):
             raise UserError(
                 f"The data has changed since {self.folder} was started, so it cannot be resumed. "
                 "Restore the data, or start a new run."
             )
+        if launch.settings not in ("", self._settings):
+            raise UserError(
+                f"The settings have changed since {self.folder} was started, through a config "
+                "file, an interpolation or another version of nnfit, so it cannot be resumed. "
+                f"They were those in {self.folder / files.HYDRA / 'config.yaml'}."
+            )
+
+    @cached_property
+    def _settings(self) -> str:
+        recipes = [job.recipe for job in self.plan.jobs]
+        return f"{zlib.crc32(repr([self.composed.tree | {'resume': None}, recipes]).encode()):08x}"
 
     def begin(self) -> None:
-        self.composed.write(self.folder, self.plan.study.checksum)
+        checksums = {"data": self.plan.study.checksum, "settings": self._settings}
+        self.composed.write(self.folder, from_frame=self.from_frame, **checksums)
         for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
             (self.folder / name).unlink(missing_ok=True)
         self._board = Board(self.folder)
@@ -73,6 +90,8 @@ class Run:
         session = Session(checkpoint, seconds, report, saves_result=forked)
         if self.plan.engine == "stacked":
             fit_stacked([book], session, form_stacks([book.job])[0].compile)
+        elif book.job.hardware.ranks > 1:
+            fit_distributed(book, session)
         else:
             fit_standard(book, session)
         self.log(*session.notes)
@@ -83,14 +102,15 @@ class Run:
         if result.model:
             result.model.save(self.folder)
             if isinstance(record.spec.inputs, Pairs):
-                save_rated(study.dataset.rows.inputs, self.folder)
+                earlier = self.plan.config.model.start_from
+                save_rated(study.dataset.rows.inputs, self.folder, earlier)
         files.write_record(self.folder, record)
         self._board.finish(self.plan, result, self.swept)
         if illustrated:
             illustrate(self.folder, record)
         self.log(*record.notes, record.verdict)
         files.write_json(self.folder / files.METRICS, record.metrics)
-        shutil.rmtree(self.folder / files.CHECKPOINTS, ignore_errors=True)
+        remove_checkpoints(self.folder)
         self.books = []
         return result
 

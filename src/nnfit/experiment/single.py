@@ -1,36 +1,59 @@
 """Training one config, start to finish."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from hydra.types import RunMode
 from tqdm import tqdm
 
 from nnfit.data.dataset import Dataset
+from nnfit.errors import UserError
 from nnfit.experiment.composing import Composed
 from nnfit.experiment.plan import Planner
 from nnfit.experiment.results import Result
 from nnfit.experiment.run import Run, abandon
-from nnfit.runs.folder import claimed
+from nnfit.runs import folder as files
+from nnfit.runs import interrupts
+from nnfit.runs.claims import claimed, sweep_held
 
 
 def train_one(
     composed: Composed, folder: Path, dataset: Dataset | None = None, quiet: bool = False
 ) -> Result:
-    config = composed.config
-    with claimed(folder, resuming=config.resume is not None):
-        run = Run(folder, composed, Planner(dataset).plan(config))
-        run.check_unchanged()
+    resuming, from_frame = composed.config.resume is not None, dataset is not None
+    if resuming and from_frame:
+        raise UserError("A run on a DataFrame cannot be resumed. Leave out resume=.")
+    key = "folder" if from_frame else "resume" if resuming else "hydra.run.dir"
+    launched = composed.hydra["mode"] == RunMode.MULTIRUN  # by a sweep, which holds its own folder
+    with (
+        nullcontext() if launched else sweep_held(folder, key),
+        claimed(folder, key, resuming=resuming),
+    ):
+        if files.is_finished(folder):
+            raise UserError(f"{folder} has just been finished by another process.")
+        if is_new := not (folder / files.LAUNCH).exists():
+            # Before the data is read, so that a run stopped while reading can be resumed too.
+            files.write_json(folder / files.LAUNCH, composed.launch(from_frame=from_frame))
+        engine = "none"
         try:
+            interrupts.release()
+            run = Run(folder, composed, Planner(dataset).plan(composed.config))
+            run.from_frame = from_frame
+            run.check_unchanged()
+            engine = run.plan.engine
             run.begin()
-            with progress_bar(f"Training on the {run.plan.engine} engine", quiet) as report:
+            with progress_bar(f"Training on the {engine} engine", quiet) as report:
                 run.train(report)
             return run.finish(illustrated=True)
         except KeyboardInterrupt:
-            abandon(folder, "interrupted", run.plan.engine, "Interrupted.")
+            abandon(folder, "interrupted", engine, "Interrupted.")
             raise
         except Exception as error:
-            abandon(folder, "failed", run.plan.engine, str(error))
+            if engine != "none":
+                abandon(folder, "failed", engine, str(error))
+            elif is_new:  # refused before any work, so the folder stays free
+                (folder / files.LAUNCH).unlink()
             raise
 
 

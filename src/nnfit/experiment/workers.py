@@ -4,6 +4,7 @@ Each piece gets a forked process. It starts with the data and the imports alread
 all its memory back at the end, and takes no other piece with it if it dies.
 """
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -12,15 +13,18 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 import torch
 
+from nnfit.errors import UserError
+from nnfit.runs import interrupts
+
 Report = Callable[[float], None]  # is told the share of some work that is done
 
-INTERRUPTED = 130
+PR_SET_PDEATHSIG = 1
 
 
 class Work(NamedTuple):
@@ -37,6 +41,7 @@ def usable_cores() -> int:
 
 def spread_over(workers: int, pieces: Sequence[Work], report: Report) -> None:
     """Run every piece, in order of starting. With one worker they run in this process."""
+    interrupts.release()
     total = sum(piece.size for piece in pieces)
     shares = multiprocessing.RawArray("d", len(pieces))
 
@@ -57,20 +62,21 @@ def spread_over(workers: int, pieces: Sequence[Work], report: Report) -> None:
 def _fork(workers: int, pieces: Sequence[Work], shares: Any, refresh: Callable[[], None]) -> None:
     waiting, context = deque(enumerate(pieces)), multiprocessing.get_context("fork")
     running: dict[BaseProcess, Work] = {}
+    inbox, outbox = context.Pipe(duplex=False)  # for an error that stops all the work
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 index, piece = waiting.popleft()
-                child = context.Process(target=_work, args=(piece, shares, index, os.getpid()))
+                report = partial(shares.__setitem__, index)
+                child = context.Process(target=_work, args=(piece, report, outbox, os.getpid()))
                 running[child] = piece
-                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                    child.start()  # Python warns of the progress bar's thread
+                _start(child)
             ended = wait([process.sentinel for process in running], timeout=0.1)
+            if inbox.poll():
+                raise inbox.recv()
             for process in [process for process in running if process.sentinel in ended]:
                 process.join()
                 piece = running.pop(process)
-                if process.exitcode == INTERRUPTED:
-                    raise KeyboardInterrupt
                 if process.exitcode:
                     piece.on_death(process.exitcode)
             refresh()
@@ -80,21 +86,32 @@ def _fork(workers: int, pieces: Sequence[Work], shares: Any, refresh: Callable[[
             process.terminate()  # each saves its checkpoint
         for process in started:
             process.join()
+        inbox.close()
+        outbox.close()
 
 
-def _work(piece: Work, shares: Any, index: int, parent: int) -> None:
-    def report(share: float) -> None:
-        shares[index] = share
-        if os.getppid() != parent:  # it was killed, and its folder may be resumed at any moment
-            os._exit(INTERRUPTED)
+def _start(child: BaseProcess) -> None:
+    """The child is born deaf to signals, until it is ready to handle them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, interrupts.SIGNALS)
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            child.start()  # Python warns of the progress bar's thread
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
+
+def _work(piece: Work, report: Report, outbox: Connection, parent: int) -> None:
+    # A killed parent's folder may be resumed at once, so no worker may outlive it.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        return
     # One thread: the other cores have their own work, and OpenMP's pool does not survive a fork.
     torch.set_num_threads(1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, once
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupts.install(held=False)
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, interrupts.SIGNALS)
         piece.run(report)
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
-    except OSError as error:
-        sys.exit(f"Error: {error}")
+        interrupts.ignore()
+    except (KeyboardInterrupt, UserError, OSError) as error:
+        interrupts.ignore()
+        outbox.send(error)

@@ -4,6 +4,7 @@
 which would cost a sweep far more than its training.
 """
 
+import os
 import struct
 import time
 from collections.abc import Iterable, Mapping
@@ -49,6 +50,8 @@ class EventLog:
         value.tensor.string_val.append(markdown.encode())
 
     def picture(self, tag: str, png: bytes, step: int) -> None:
+        """Replaces an earlier try at the same picture, which a kill may have left whole or torn."""
+        self._cut_at(tag, step)
         image = self._event(step).summary.value.add(tag=tag).image
         image.width, image.height = struct.unpack(">II", png[16:24])
         image.encoded_image_string = png
@@ -76,9 +79,24 @@ class EventLog:
         self._hparams(metadata.EXPERIMENT_TAG, data)
 
     def flush(self) -> None:
+        """Appends, since TensorBoard goes on reading a file that it has open."""
         with self.path.open("ab") as file:
             file.write(b"".join(_framed(event.SerializeToString()) for event in self._pending))
         self._pending.clear()
+
+    def _cut_at(self, tag: str, step: int) -> None:
+        content, start = self.path.read_bytes() if self.path.exists() else b"", 0
+        while start < len(content):
+            end = start + 16 + int.from_bytes(content[start : start + 8], "little")
+            data = content[start + 12 : end - 4]
+            if content[start:end] != _framed(data):
+                break
+            event = Event.FromString(data)
+            if event.step == step and any(value.tag == tag for value in event.summary.value):
+                break
+            start = end
+        if start < len(content):
+            os.truncate(self.path, start)
 
     def _event(self, step: int = 0) -> Event:
         self._pending.append(Event(wall_time=time.time(), step=step))

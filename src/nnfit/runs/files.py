@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,13 @@ from typing import Any
 from nnfit.errors import UserError
 from nnfit.record import FORMAT
 
+DRAFT = ".draft-"
+# What zipfile and torch raise, depending on which byte is wrong.
+_UNREADABLE = (
+    zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, OSError, RuntimeError,
+    LookupError, TypeError, ValueError,
+)  # fmt: skip
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -19,10 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
     It lies beside `path`, because a rename is atomic only within one filesystem.
     """
-    draft = path.with_name(f".draft-{os.getpid()}{path.suffix.replace('.', '-')}")
+    draft = path.with_name(f"{DRAFT}{os.getpid()}{path.suffix.replace('.', '-')}")
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):  # a full disk names no file
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -45,15 +57,25 @@ def load_tensors(path: Path) -> dict[str, Any]:
     """Read what `save_tensors` stored. No code in the file can run."""
     import torch
 
+    verify(path)
     try:
-        with zipfile.ZipFile(path) as archive:  # torch.load skips the checksums
-            if archive.testzip():
-                raise damaged(path)
         content = torch.load(path, map_location="cpu", weights_only=True)
-        check_format(path, content["format"])
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, LookupError) as error:
+        version = int(content["format"])
+    except _UNREADABLE as error:
         raise damaged(path) from error
+    check_format(path, version)
     return content
+
+
+def verify(path: Path) -> None:
+    """Test the checksums in a file of tensors, which torch.load skips."""
+    with path.open("rb") as file:
+        try:
+            sound = zipfile.ZipFile(file).testzip() is None
+        except _UNREADABLE:
+            sound = False
+    if not sound:
+        raise damaged(path)
 
 
 def check_format(path: Path, version: int) -> None:

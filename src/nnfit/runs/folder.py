@@ -1,18 +1,18 @@
-"""The files of a run's or a sweep's folder, and who may write there."""
+"""The files of a run's or a sweep's folder."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from nnfit.errors import UserError
 from nnfit.record import FORMAT, Metrics, Record
 from nnfit.runs.files import check_format, damaged, write
+from nnfit.runs.trust import is_harmless
 
 METRICS = "metrics.json"  # written last: a run is over once it says so
 RECORD = "record.msgpack"
@@ -22,6 +22,8 @@ LOG = "train.log"
 LAUNCH = "launch.json"
 CHECKPOINTS = "checkpoints"
 LEADERBOARD = "leaderboard.csv"
+SWEEP = "multirun.yaml"
+HYDRA = ".hydra"
 
 T = TypeVar("T")
 
@@ -31,9 +33,22 @@ class Launch(Struct):
 
     overrides: list[str]
     directory: str  # what relative paths start from
-    multirun: bool
-    data: str = ""  # a checksum of the rows that a run trains on
+    multirun: bool = False
+    config_dir: str | None = None
+    from_frame: bool = False  # the rows came from the caller's memory
+    # Checksums of a run's rows and of its config and recipes. Empty until the rows are read.
+    data: str = ""
+    settings: str = ""
     format: int = FORMAT
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"--config-dir={self.config_dir}"] if self.config_dir else []
+
+    @property
+    def risky(self) -> list[str]:
+        """The arguments that could run code, which whoever resumes has to type again."""
+        return [*(line for line in self.overrides if not is_harmless(line)), *self.flags]
 
 
 class _Versioned(Struct):
@@ -77,8 +92,10 @@ def remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def resume_hint(folder: Path) -> str:
-    return f"To go on: nnfit train {shlex.quote(f'resume={folder}')}"
+def resume_hint(folder: Path, *, own: bool = False) -> str:
+    """Only a folder that is this process's `own` has its risky arguments ready to paste."""
+    trusted = read_launch(folder).risky if own else []
+    return f"To go on: nnfit train {shlex.join([f'resume={folder}', *trusted])}"
 
 
 def job_folders(sweep: Path) -> list[Path]:
@@ -87,31 +104,14 @@ def job_folders(sweep: Path) -> list[Path]:
 
 
 def check_free(folder: Path) -> None:
-    if any((folder / name).exists() for name in (LAUNCH, METRICS, MODEL)):
+    if (folder / LAUNCH).exists():
         raise UserError(
             f"{folder} already holds a run. Choose another folder, "
             f"or continue an unfinished run with resume={folder}."
         )
-
-
-@contextmanager
-def claimed(folder: Path, *, resuming: bool) -> Iterator[None]:
-    """Hold `folder` against other processes. The system lets go of it if this one dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"{folder} is in use by another nnfit process.") from None
-    try:
-        if not resuming:
-            check_free(folder)
-        yield
-    finally:
-        if not (folder / LAUNCH).exists():  # nothing began, so nothing stays
-            (folder / ".lock").unlink(missing_ok=True)
-            remove_if_empty(folder)
-        lock.release()
+    for name in (METRICS, MODEL, REPORT, LEADERBOARD, SWEEP, HYDRA, CHECKPOINTS):
+        if (folder / name).exists():
+            raise UserError(f"{folder} already holds {name}, which a run would overwrite.")
 
 
 def _read_json(path: Path, kind: type[T]) -> T:

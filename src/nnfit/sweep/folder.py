@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from nnfit.errors import RunFailed, UserError
-from nnfit.experiment.composing import without_resume
+from nnfit.experiment.composing import Composed
 from nnfit.experiment.illustration import illustrate
 from nnfit.record import Entry, Reading
 from nnfit.reports.leaderboard import write_leaderboard
@@ -18,7 +19,10 @@ from nnfit.reports.standings import Group, Standings, rank
 from nnfit.reports.sweep_page import write_sweep_report
 from nnfit.reports.terminal import sweep_summary
 from nnfit.runs import folder as files
+from nnfit.runs import interrupts
+from nnfit.runs.claims import claimed
 from nnfit.runs.events import EventLog, clear_events
+from nnfit.runs.files import write
 
 LEADERS = 3  # jobs that get their pictures without being asked
 
@@ -26,27 +30,45 @@ LEADERS = 3  # jobs that get their pictures without being asked
 @contextmanager
 def sweeping(config: DictConfig) -> Iterator[None]:
     """Hold the sweep's folder while its jobs run, and rank them afterwards."""
-    folder = files.shortened(Path(config.hydra.sweep.dir))
-    typed = OmegaConf.to_container(config.hydra.overrides)
-    placing = ("hydra.sweep.dir=", "hydra.mode=")
-    overrides = [line for line in typed["task"] + typed["hydra"] if not line.startswith(placing)]  # type: ignore[index, call-overload]
-    with files.claimed(folder, resuming=config.resume is not None):
-        launch = files.Launch(without_resume(overrides), str(Path.cwd()), multirun=True)
-        files.write_json(folder / files.LAUNCH, launch)
+    folder, resuming = files.shortened(Path(config.hydra.sweep.dir)), config.resume is not None
+    with claimed(folder, "resume" if resuming else "hydra.sweep.dir", resuming=resuming):
         try:
-            yield
-        except RunFailed:
-            print(sweep_summary(sum_up(folder), folder))
-            raise
+            if not resuming:
+                files.write_json(folder / files.LAUNCH, _launch(config))
+            if not (folder / files.SWEEP).exists():
+                write(folder / files.SWEEP, OmegaConf.to_yaml(config))
+            interrupts.release()
+            try:
+                yield
+            except RunFailed:
+                _conclude(folder)
+                raise
+            _conclude(folder)
         except (KeyboardInterrupt, OSError):
-            print(files.resume_hint(folder), file=sys.stderr)
+            if (folder / files.LAUNCH).exists():
+                print(files.resume_hint(folder, own=True), file=sys.stderr)
             raise
-        except UserError:
-            if not files.job_folders(folder):  # refused before any work, so the folder stays free
-                (folder / files.LAUNCH).unlink()
-                (folder / "multirun.yaml").unlink(missing_ok=True)
+        except Exception:
+            if not resuming and not files.job_folders(folder):  # refused, so the folder stays free
+                for name in (files.LAUNCH, files.SWEEP):
+                    (folder / name).unlink(missing_ok=True)
             raise
-        print(sweep_summary(sum_up(folder), folder))
+
+
+def _launch(config: DictConfig) -> files.Launch:
+    hydra: Any = OmegaConf.to_container(config.hydra)
+    typed = hydra["overrides"]["task"] + hydra["overrides"]["hydra"]
+    placing = ("hydra.run.dir=", "hydra.sweep.dir=", "hydra.mode=", "resume=")
+    overrides = [line for line in typed if not line.lstrip("+").startswith(placing)]
+    return Composed({}, hydra, overrides).launch(multirun=True)
+
+
+def _conclude(folder: Path) -> None:
+    stacks = list((folder / files.CHECKPOINTS).glob("*.pt"))  # left by a kill after their last job
+    if stacks and all(map(files.is_finished, files.job_folders(folder))):
+        for stack in stacks:
+            stack.unlink()
+    print(sweep_summary(sum_up(folder), folder))
 
 
 def sum_up(folder: Path) -> Standings:

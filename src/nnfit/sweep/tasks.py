@@ -1,14 +1,16 @@
 """A task is what one worker does in one go: a stack of runs, or a run that trains by itself."""
 
+import errno
 import sys
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnfit.experiment.run import Run, abandon
 from nnfit.record import Status
-from nnfit.runs.folder import is_finished
+from nnfit.runs.folder import LAUNCH, is_finished
 from nnfit.training.logbook import Logbook
 from nnfit.training.session import Session
 from nnfit.training.stacked.engine import fit_stacked
@@ -27,7 +29,7 @@ class Task:
         return [run for run in self.runs if not is_finished(run.folder)]
 
     def execute(self, report: Callable[[float], None] = lambda _share: None) -> None:
-        """Finish every run, well or badly. Only an interruption stops it short."""
+        """Finish every run, well or badly. Only an interruption or a full disk stops it short."""
         runs = self.unfinished()
         try:
             self._train(runs, report)
@@ -38,6 +40,11 @@ class Task:
             self.abandon("interrupted", "Interrupted.")
             raise
         except Exception as error:
+            if _is_disk_full(error):  # said once, by the caller
+                for run in runs:
+                    if (run.folder / LAUNCH).exists():
+                        abandon(run.folder, "failed", run.plan.engine, str(error))
+                raise
             self.abandon("failed", str(error))
         if self.checkpoint and not self.unfinished():
             self.checkpoint.unlink(missing_ok=True)
@@ -72,6 +79,8 @@ class Task:
         try:
             metrics = run.finish(illustrated=False).record.metrics
         except Exception as error:
+            if _is_disk_full(error):
+                raise
             _abandon(run, "failed", str(error))
         else:
             if metrics.status == "diverged" and self.checkpoint is None:
@@ -98,7 +107,15 @@ def _seconds(task: Task) -> float:
     return sum(job.steps * job.step_seconds for run in task.runs for job in run.plan.jobs)
 
 
+def _is_disk_full(error: Exception) -> bool:
+    """Then every later job would train only to fail too."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def _abandon(run: Run, status: Status, cause: str) -> None:
+    with suppress(OSError):
+        if not (run.folder / LAUNCH).exists():
+            run.composed.write(run.folder)
     abandon(run.folder, status, run.plan.engine, cause)
     if status == "failed":
         _announce(run, f"failed: {cause}")

@@ -25,6 +25,7 @@ class Logbook:
     on_reading: Callable[["Logbook"], None] | None = None
     initial_loss: float = math.nan
     diverged_at: int | None = None
+    stopped_at: int | None = None  # the step at which its patience ran out
     best: int | None = None  # the step with the lowest held-out loss, if the job stops early
     readings: dict[int, Reading] = field(default_factory=dict)
     # By step: the summed held-out loss, and the number of members that have added to it.
@@ -42,6 +43,8 @@ class Logbook:
         elif self.job.recipe.patience and (now := self.val_loss(step)) is not None:
             if self.best is None or now < (self.val_loss(self.best) or 0.0):
                 self.best = step
+            elif step - self.best >= self.job.recipe.patience * self.job.steps_per_epoch:
+                self.stopped_at = step
             for earlier in [s for s in self.weights if s <= step and s != self.best]:
                 del self.weights[earlier]
 
@@ -81,11 +84,7 @@ class Logbook:
         return total / replicas / len(split.held_out)
 
     def is_over(self, step: int) -> bool:
-        if step >= (self.diverged_at or self.job.steps):
-            return True
-        if self.best is None or self.val_loss(step) is None:
-            return False
-        return step - self.best >= (self.job.recipe.patience or 0) * self.job.steps_per_epoch
+        return step >= min(filter(None, (self.diverged_at, self.stopped_at, self.job.steps)))
 
     def history(self) -> History:
         return History.of(self.readings, self.job.steps_per_epoch, self.initial_loss)

@@ -35,12 +35,13 @@ def fit_standard(
     for index in range(saved["member"] if saved else 0, last + 1):
         if book.diverged_at and index < last:
             continue  # only the watched member goes on, to show what went wrong
-        with session.running(), threads(cores), torch.random.fork_rng(devices=[]):
-            module = (new_module or StandardModule)(book, index, session, saved)
-            module.fit()
+        with threads(cores), torch.random.fork_rng(devices=[]):
+            with session.running():
+                module = (new_module or StandardModule)(book, index, session, saved)
+                module.fit()
+            if session.interrupted or index == last:
+                session.close(module)  # while the generator is still the one that it trained with
         saved = None
-        if session.interrupted or index == last:
-            session.close(module)
 
 
 class PointRecorder(Recorder):

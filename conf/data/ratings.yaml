@@ -10,3 +10,4 @@ data:
   name: ratings
   user: null
   item: null
+  augment: true

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from nnfit.errors import UserError
 from nnfit.networks.convolutional import CNN, DeepCNN, Inception, ResNet
+from nnfit.networks.dropout import QuickDropout
 from nnfit.networks.recommender import Recommender
 from nnfit.networks.sequence import Recurrent, RecurrentBlock, TextCNN
 from nnfit.recipe import Architecture, Norm, Pool
@@ -163,3 +164,14 @@ def test_onnx_keeps_the_length_of_a_text_dynamic(name, monkeypatch):
     program = torch.onnx.export(network, (TEXTS,), dynamic_shapes=axes, verbose=False)
     longer = TEXTS[:1].repeat(1, 2)
     assert_close(program(longer)[0], network(longer))
+
+
+@pytest.mark.parametrize("p", [0.1, 0.3, 0.9])
+def test_quick_dropout_drops_its_share_in_every_position_and_keeps_the_mean(p):
+    torch.manual_seed(0)
+    layer, x = QuickDropout(p), torch.ones(50_001, 4)
+    dropped = layer(x)
+    assert_close((dropped == 0).float().mean(dim=0), torch.full((4,), p), atol=0.01, rtol=0)
+    assert dropped.max() == pytest.approx(1 / (1 - p), rel=1e-3)
+    assert layer(torch.ones(3, 7)).shape == (3, 7)
+    assert torch.equal(layer.eval()(x), x)

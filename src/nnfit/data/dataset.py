@@ -4,7 +4,7 @@ An `Encoder` turns the user's rows into a tensor and keeps their units. A `Scale
 learned from the values, so each fold fits its own on its training rows alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -87,6 +87,9 @@ class Dataset:
     groups: Tensor | None = None  # (N,) integers; a group is never split across folds
     times: Tensor | None = None  # (N,) validation then holds out the latest rows
     scale_targets: bool = True
+    # For fine-tuning: the earlier run's center and scale, and a change to each fitted scaler.
+    target_scaling: tuple[Tensor, Tensor] | None = None
+    adapt_scaler_: Callable[[Scaler], None] | None = None
     plot_range: tuple[float, float] | None = None  # of a lone input; by default its extent
     columns: list[tuple[str, str]] = field(default_factory=list)  # (column, how it was taken)
     notes: list[str] = field(default_factory=list)

@@ -31,11 +31,15 @@ class Fold:
     def scaler(self) -> Scaler:
         scaler = self.dataset.encoder.scaler()
         scaler.fit(self.dataset.rows.inputs, self.train)
+        if self.dataset.adapt_scaler_:
+            self.dataset.adapt_scaler_(scaler)
         return scaler.eval()
 
     @cached_property
     def target_scaling(self) -> tuple[Tensor, Tensor]:
         """A center and a scale for each target; 0 and 1 for one that is left as it is."""
+        if self.dataset.target_scaling:
+            return self.dataset.target_scaling
         values = self.dataset.rows.targets[self.train]
         scaled = torch.tensor([not target.classes for target in self.dataset.targets])
         scaled &= self.dataset.scale_targets
@@ -72,12 +76,21 @@ class Split:
         return torch.cat([fold.val for fold in self.folds])
 
     @cached_property
-    def parts(self) -> Tensor:
-        """A part number for each held-out row. A choice made on the others is scored on a part."""
+    def ballot(self) -> tuple[Tensor, Tensor]:
+        """For choosing by held-out error: each held-out row's part, and whether it has a vote.
+
+        A row outside its fold's training range has none, unless most are. Its error would swamp the
+        rest, and says little of the kept networks, which have seen that range.
+        """
+        inputs = self.kept.dataset.rows.inputs
+        votes = ~torch.cat(
+            [f.scaler.unfamiliar(inputs[rows]) for f in self.folds for rows in f.batches(f.val)]
+        )
+        votes |= votes.float().mean() < 0.5
         if len(self.folds) == 1:
-            return torch.arange(len(self.held_out)) % 5
+            return torch.arange(len(votes)) % 5, votes
         sizes = torch.tensor([len(fold.val) for fold in self.folds])
-        return torch.arange(len(sizes)).repeat_interleave(sizes) % LOO_UP_TO
+        return torch.arange(len(sizes)).repeat_interleave(sizes) % LOO_UP_TO, votes
 
 
 def spread(rows: Tensor, most: int) -> Tensor:
@@ -104,7 +117,7 @@ def split(dataset: Dataset, options: config.Validation) -> Split:
             f"{count} rows are too few for {name} validation: every fold needs a row to hold out "
             "and two to train on. Try validation=loo or validation=none."
         )
-    refit = len(folds) > 1 or (tabular and count <= REFIT_UP_TO)
+    refit = len(folds) > 1 or (options.refit and tabular and count <= REFIT_UP_TO)
     return Split(name, tuple(folds), everything if refit else folds[0])
 
 

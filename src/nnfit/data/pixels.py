@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -57,6 +57,16 @@ class ImageFiles:
         if self.channels == 1:
             return np.asarray(image.convert("L"))[None]
         return np.asarray(image).transpose(2, 0, 1)
+
+
+def with_channels(images: ImageFiles | Tensor, channels: int) -> ImageFiles | Tensor:
+    """The same images as they would have been decoded with that many channels."""
+    if isinstance(images, ImageFiles):
+        return replace(images, channels=channels)
+    if images.shape[1] <= channels:
+        return images.expand(-1, channels, -1, -1)
+    greys = [Image.fromarray(rgb).convert("L") for rgb in images.permute(0, 2, 3, 1).numpy()]
+    return torch.from_numpy(np.stack(greys)[:, None])  # type: ignore[arg-type]
 
 
 def find_images(folder: Path) -> list[Path]:

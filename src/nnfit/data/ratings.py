@@ -15,7 +15,9 @@ from nnfit.data.codes import CodeScaler
 from nnfit.data.dataset import Dataset, Encoder, Scaler, Store
 from nnfit.data.fields import Fields, load_fields
 from nnfit.data.synthetic import write_ratings
-from nnfit.data.tables import find_column
+from nnfit.data.tables import Layout, find_column, read_table
+from nnfit.data.tables.layout import match_name
+from nnfit.data.tables.reading import stream_table
 from nnfit.errors import UserError
 from nnfit.spec import Pairs
 
@@ -63,6 +65,24 @@ class RatingsEncoder(Encoder, frozen=True):
         users, items = self.fields.cells(frame)
         pairs = np.column_stack([to_codes(users, self.users), to_codes(items, self.items)])
         return torch.from_numpy(pairs)
+
+    def read_users(self, path: Path) -> Iterator[DataFrame]:
+        """Like `read`, but the file may also be a bare list of users, with or without a header."""
+        if next(stream_table(path, Layout(sheet=self.fields.sheet))).shape[1] > 1:
+            yield from self.read(path)
+            return
+        frame = read_table(path, Layout(sheet=self.fields.sheet, header=False))
+        has_header = match_name(self.fields.names[0], [str(frame.iloc[0, 0])]) is not None
+        yield frame[int(has_header) :]
+
+    def users_in(self, frame: DataFrame) -> dict[str, int]:
+        """Each user that `frame` names, in order, with their code. It needs no other column."""
+        if frame.shape[1] == 1:
+            cells = frame.iloc[:, 0]
+        else:
+            (cells,) = replace(self.fields, names=self.fields.names[:1]).cells(frame)
+        names = identifiers(cells).dropna().drop_duplicates()
+        return dict(zip(names, to_codes(names, self.users).tolist(), strict=True))
 
 
 def load(options: config.Data) -> Dataset:

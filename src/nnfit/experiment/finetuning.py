@@ -1,81 +1,198 @@
 """Starting from an earlier run's weights, and freezing layers."""
 
+import dataclasses
+from collections import Counter
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
-from msgspec.structs import replace
-from torch import nn
+import torch
+from msgspec.structs import asdict, replace
+from torch import Tensor, nn
 
 from nnfit.config import Config
+from nnfit.data.codes import CodeScaler
 from nnfit.data.dataset import Dataset
 from nnfit.errors import UserError
 from nnfit.inference.model import Model, Part
-from nnfit.recipe import Recipe
+from nnfit.recipe import Architecture
+from nnfit.spec import Images, Target
 
 HEADS = ("output_linear.", "heads.")
+FREE = ("dropout", "init")  # may differ from the earlier run's, since no weight depends on them
 
 
-def inherited(recipe: Recipe, config: Config) -> Recipe:
-    """With `model.start_from`, the network is the earlier run's, whatever the defaults are."""
+def continued(config: Config) -> Config:
+    """With `model.start_from`, what the config leaves open is as it was in the earlier run."""
     if not config.model.start_from:
-        return recipe
-    design = _leading(_earlier(config)).architecture
-    if config.model.dropout is not None:
-        design = replace(design, dropout=config.model.dropout)
-    return replace(recipe, architecture=design)
+        return config
+    earlier = _earlier(config)
+    part, inputs = _origin(earlier, config), earlier.spec.inputs
+    design = asdict(part.architecture)
+    design |= {key: value for key, value in _asked(config).items() if key in FREE}
+    activation = replace(config.activation, name=design.pop("activation"))
+    # Replicas would all start from the same weights.
+    model = replace(config.model, **design, replicas=config.model.replicas or 1)
+    data, trainer = config.data, config.trainer
+    if isinstance(inputs, Images) and data.name == "images":
+        data = replace(data, size=data.size or inputs.width)
+    if trainer.precision == "auto" and _is_double(part.weights):
+        trainer = replace(trainer, precision=64)
+    return replace(config, model=model, activation=activation, data=data, trainer=trainer)
+
+
+def in_earlier_terms(dataset: Dataset, config: Config) -> Dataset:
+    if not config.model.start_from:
+        return dataset
+    from nnfit.data.inheritance import aligned  # it imports every source
+
+    earlier = _earlier(config)
+    dataset = aligned(dataset, earlier.encoder, earlier.scaler)
+    note = f"Started from {config.model.start_from}"
+    if len(earlier.parts) > 1:
+        note += f", with one of its {len(earlier.parts)} networks"
+    if not _has_same_targets(earlier, dataset):
+        note += ". The targets differ, so the output layer is new."
+        return dataclasses.replace(dataset, notes=[*dataset.notes, note])
+    scaling = earlier.center, earlier.scale
+    return dataclasses.replace(dataset, target_scaling=scaling, notes=[*dataset.notes, f"{note}."])
 
 
 def adaptation(config: Config, dataset: Dataset) -> Callable[[nn.Module], None] | None:
     """What to do to each new network before it trains, if anything."""
-    frozen = config.model.freeze
-    frozen = (frozen,) if isinstance(frozen, str) else frozen
-    if not (config.model.start_from or frozen):
-        return None
-    earlier = _earlier(config) if config.model.start_from else None
+    if config.model.start_from or config.model.freeze:
+        return partial(_adapt_, config, dataset)
+    return None
 
-    def adapt_(network: nn.Module) -> None:
-        if earlier:
-            _load_(network, earlier, dataset)
-        _freeze_(network, frozen)
 
-    return adapt_
+def _adapt_(config: Config, dataset: Dataset, network: nn.Module) -> None:
+    fresh: list[str] = []
+    if config.model.start_from:
+        earlier = _earlier(config)
+        fresh = [] if _has_same_targets(earlier, dataset) else _head(network)
+        weights = dict(_origin(earlier, config).weights)
+        weights |= _embeddings(network, weights, earlier, dataset)
+        _load_(network, weights | {name: network.state_dict()[name] for name in fresh})
+    patterns = config.model.freeze
+    for pattern in (patterns,) if isinstance(patterns, str) else patterns:
+        _freeze_(network, pattern)
+    trained = [name for name, weight in network.named_parameters() if weight.requires_grad]
+    if not trained:
+        raise UserError("model.freeze leaves no layer to train.")
+    if fresh and set(fresh).isdisjoint(trained):
+        raise UserError(f"The targets differ, so {fresh[0]} is new. Take it out of model.freeze.")
 
 
 def _earlier(config: Config) -> Model:
-    return _open(Path(config.model.start_from or "").resolve(), config.model.source)
+    run = Path(config.model.start_from or "").expanduser().resolve()
+    if not run.exists():
+        raise UserError(f"model.start_from={config.model.start_from} does not exist.")
+    return _open(run, config.model.source, run.stat().st_mtime_ns)
 
 
-_open = lru_cache(maxsize=1)(Model.load)
+@lru_cache(maxsize=4)
+def _open(run: Path, source: str | None, _changed_at: int) -> Model:
+    return Model.load(run, source)
 
 
-def _leading(model: Model) -> Part:
-    return max(model.parts, key=lambda part: part.share)
+def _asked(config: Config) -> dict[str, Any]:
+    """The fields of an `Architecture` that the config does not leave open."""
+    given = asdict(config.model) | {"activation": config.activation.name}
+    if config.model.source:
+        given["name"] = "custom"
+    fields = Architecture.__struct_fields__
+    return {key: given[key] for key in fields if given[key] not in (None, "auto")}
 
 
-def _load_(network: nn.Module, earlier: Model, dataset: Dataset) -> None:
-    weights, own = _leading(earlier).weights, network.state_dict()
-    if [t.classes for t in earlier.spec.targets] != [t.classes for t in dataset.targets]:
-        layers = dict.fromkeys(name.rpartition(".")[0] + "." for name in own)
-        heads = tuple(layer for layer in layers if layer.startswith(HEADS)) or list(layers)[-1]
-        weights = {name: own[name] if name.startswith(heads) else weights[name] for name in own}
-    if unlike := [name for name in own if own[name].shape != weights[name].shape]:
-        raise UserError(
-            f"model.start_from does not fit this data: {unlike[0]} had the shape "
-            f"{list(weights[unlike[0]].shape)}, and now needs {list(own[unlike[0]].shape)}."
-        )
-    network.load_state_dict(weights)
+def _origin(earlier: Model, config: Config) -> Part:
+    """Of the earlier networks that agree with the config, one of the kind that counts most."""
+    shares: Counter[Architecture] = Counter()
+    for part in earlier.parts:
+        shares[part.architecture] += part.share  # type: ignore[assignment]
+    asked = {key: value for key, value in _asked(config).items() if key not in FREE}
+    parts = sorted(earlier.parts, key=lambda part: -shares[part.architecture])
+    for part in parts:
+        if asked.items() <= asdict(part.architecture).items():
+            return part
+    had = asdict(parts[0].architecture)
+    unlike = [key for key in asked if asked[key] != had[key]]
+    raise UserError(
+        f"{_overrides(asked, unlike)} contradicts model.start_from, whose network has "
+        f"{_overrides(had, unlike)}. Its weights fit no other."
+    )
 
 
-def _freeze_(network: nn.Module, patterns: tuple[str, ...]) -> None:
-    layers = {name: layer for name, layer in network.named_modules() if name}
-    for pattern in patterns:
-        found = [layer for name, layer in layers.items() if fnmatchcase(name, pattern)]
-        if not found:
-            choices = ", ".join(name for name, _ in network.named_children())
-            raise UserError(f"model.freeze={pattern} matches no layer. Choose from: {choices}.")
-        for layer in found:
-            layer.requires_grad_(False)
-    if not any(parameter.requires_grad for parameter in network.parameters()):
-        raise UserError("model.freeze leaves no layer to train.")
+def _overrides(values: dict[str, Any], keys: list[str]) -> str:
+    names = {"name": "model", "activation": "activation"}
+    shown = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+    return " ".join(f"{names.get(k, f'model.{k}')}={shown[k]}".replace(" ", "") for k in keys)
+
+
+def _has_same_targets(earlier: Model, dataset: Dataset) -> bool:
+    def meanings(targets: tuple[Target, ...]) -> list[Any]:
+        return [target.classes or target.name for target in targets]
+
+    return meanings(earlier.spec.targets) == meanings(dataset.targets)
+
+
+def _head(network: nn.Module) -> list[str]:
+    """The output layer's weights. In a user's own network it is the last layer defined."""
+    names = list(network.state_dict())
+    last = list(dict(network.named_parameters()))[-1].rpartition(".")[0]
+    named = [name for name in names if name.startswith(HEADS)]
+    return named or [name for name in names if name.rpartition(".")[0] == last]
+
+
+def _embeddings(
+    network: nn.Module, weights: dict[str, Tensor], earlier: Model, dataset: Dataset
+) -> dict[str, Tensor]:
+    """Rows for the grown vocabulary. A code that is new, or never trained, starts as "unknown"."""
+    scaler, sources = dataset.encoder.scaler(), {}
+    for kind, old in earlier.scaler.named_modules():
+        if isinstance(old, CodeScaler):
+            rows = torch.full(scaler.get_submodule(kind).get_buffer("counts").shape, old.unknown)
+            rows[: len(old.counts)] = old(torch.arange(len(old.counts)))
+            sources[kind.removesuffix("s"), len(old.counts), len(rows)] = rows
+    grown = {}
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.Embedding) and (key := f"{name}.weight") in weights:
+            fits = [each for each in sources if each[1:] == (len(weights[key]), len(layer.weight))]
+            # With as many users as items, only its name tells which a layer holds.
+            for source in [each for each in fits if len(fits) == 1 or each[0] in name]:
+                grown[key] = weights[key][sources[source]]
+    return grown
+
+
+def _load_(network: nn.Module, weights: dict[str, Tensor]) -> None:
+    own = network.state_dict()
+    for name in own | weights:
+        was, now = (list(each[name].shape) if name in each else "absent" for each in (weights, own))
+        if was != now:
+            raise UserError(f"model.start_from does not fit: {name} was {was}, and is now {now}.")
+    # In the earlier precision, or float64 weights would pass through float32.
+    network.to(torch.float64 if _is_double(weights) else torch.float32).load_state_dict(weights)
+
+
+def _is_double(weights: dict[str, Tensor]) -> bool:
+    return any(weight.dtype == torch.float64 for weight in weights.values())
+
+
+def _freeze_(network: nn.Module, pattern: str) -> None:
+    named = dict(network.named_modules()) | dict(network.named_parameters())
+    found = [each for name, each in named.items() if name and fnmatchcase(name, pattern)]
+    if not found:
+        holders = (name.rpartition(".")[0] or name for name, _ in network.named_parameters())
+        choices = ", ".join(dict.fromkeys(holders))
+        raise UserError(f"model.freeze={pattern} matches no layer. Choose from: {choices}.")
+    for each in found:
+        each.requires_grad_(False)
+        for layer in each.modules() if isinstance(each, nn.Module) else ():
+            if getattr(layer, "track_running_stats", False):
+                layer.register_forward_pre_hook(_keep_statistics)
+
+
+def _keep_statistics(norm: nn.Module, _inputs: object) -> None:
+    """An engine knows a frozen layer by its parameters, and a norm may have none."""
+    norm.eval()

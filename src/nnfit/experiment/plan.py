@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import msgspec
 import torch
@@ -14,9 +15,10 @@ from nnfit.data.dataset import Dataset
 from nnfit.data.folds import Split, split
 from nnfit.errors import UserError
 from nnfit.experiment.baselines import Baseline
-from nnfit.experiment.finetuning import adaptation, inherited
+from nnfit.experiment.finetuning import adaptation, continued, in_earlier_terms
 from nnfit.experiment.recipes import leaves_the_choice, recipes_for
 from nnfit.spec import Images, Tabular
+from nnfit.training import team
 from nnfit.training.job import Hardware, Job
 from nnfit.training.stacked.stacks import obstacle
 
@@ -39,12 +41,15 @@ class Study:
 
     @cached_property
     def checksum(self) -> str:
-        rows = self.dataset.rows
-        crc = zlib.crc32(msgspec.json.encode([self.dataset.encoder, self.dataset.targets]))
-        for values in (rows.inputs, rows.targets):
-            if isinstance(values, Tensor):  # images that stream from disk are not read for this
+        data = self.dataset
+        crc = zlib.crc32(msgspec.json.encode([data.encoder, data.targets]))
+        sets = [(rows.inputs, rows.targets) for rows in (data.rows, data.test) if rows]
+        for values in chain(*sets, (data.groups, data.times)):
+            if isinstance(values, Tensor):
                 crc = zlib.crc32(values.contiguous().numpy().data, crc)
-        return f"{len(rows)}:{crc:08x}"
+            for path in getattr(values, "paths", ()):  # images that stream are not read for this
+                crc = zlib.crc32(f"{path.name!a}{path.stat().st_size}".encode(), crc)
+        return f"{len(data.rows)}:{crc:08x}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +75,12 @@ class Planner:
 
     def plan(self, config: Config) -> Plan:
         hardware_is_there(config)
+        config = continued(config)
         study = self._study(config)
         hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
         jobs = [
             Job(
-                inherited(r, config),
+                r,
                 study.split,
                 config.seed,
                 hardware,
@@ -93,8 +99,9 @@ class Planner:
         rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))
         if rows not in self._datasets:
             self._datasets[rows] = self.dataset or sources.load(config.data)
-        if (key := rows + msgspec.json.encode(config.validation)) not in self._studies:
-            dataset = self._datasets[rows]
+        key = rows + msgspec.json.encode([config.validation, config.model.start_from])
+        if key not in self._studies:
+            dataset = in_earlier_terms(self._datasets[rows], config)
             self._studies[key] = Study(dataset, split(dataset, config.validation))
         return self._studies[key]
 
@@ -154,6 +161,8 @@ def _check(job: Job) -> None:
         raise UserError(
             "accelerator=mps has no float64, which this run needs. Use accelerator=cpu."
         )
+    team.check(job.hardware)
+    job.frozen()  # building a network checks model.start_from and model.freeze
     job.objective  # noqa: B018 (building it checks the loss against the targets)
 
 

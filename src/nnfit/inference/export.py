@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from typing import Any
 import msgspec
 import torch
 from torch import Tensor
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 
 from nnfit.errors import UserError
 from nnfit.inference.model import Model
+from nnfit.inference.recurrent import open_length, replace_rnns_
 from nnfit.runs.files import replacing
-from nnfit.spec import Images, Pairs, Tokens
+from nnfit.spec import Images, Pairs, Tabular, Tokens
 
 FORMATS = ("onnx", "pt2")
 
@@ -29,9 +31,6 @@ def export(model: Model, kind: str, path: Path) -> str:
     if kind == "onnx" and not find_spec("onnxscript"):
         raise UserError('format=onnx needs an extra. In a clone, run: pip install ".[onnx]"')
     example, takes = _example(model)
-    free = {0: Dim("batch")}
-    if isinstance(model.spec.inputs, Tokens):
-        free[1] = Dim("length")
     gives = [
         f"p({target.name}={label})" if target.classes else target.name
         for target in model.spec.targets
@@ -40,8 +39,14 @@ def export(model: Model, kind: str, path: Path) -> str:
     encoder = msgspec.to_builtins(model.encoder)
     facts = json.dumps({"input": takes, "output": gives, "encoder": encoder})
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _quiet(), replacing(path) as draft, draft.open("wb") as file:
-        program = torch.export.export(model, (example,), dynamic_shapes=(free,))
+    with (
+        _quiet(),
+        _blaming_custom_code(model),
+        open_length(),
+        replacing(path) as draft,
+        draft.open("wb") as file,
+    ):
+        program = _traced(model, example, kind)
         if kind == "pt2":
             for node in program.graph.nodes:
                 node.meta.pop("stack_trace", None)  # it holds paths of this machine
@@ -51,6 +56,18 @@ def export(model: Model, kind: str, path: Path) -> str:
 
             file.write(to_onnx(program, facts))
     return f"input:  {takes}\noutput: float64 (batch, {len(gives)}): {', '.join(gives)}"
+
+
+def _traced(model: Model, example: Tensor, kind: str) -> ExportedProgram:
+    model, free = deepcopy(model), {0: Dim("batch")}
+    if isinstance(model.spec.inputs, Tokens):
+        free[1] = Dim("length")
+    replace_rnns_(model)
+    if kind == "onnx" and not isinstance(model.spec.inputs, Tabular):
+        # ONNX Runtime has no float64 convolution or recurrent layer.
+        model.networks.float()
+        model.dtypes = [torch.float32] * len(model.dtypes)
+    return torch.export.export(model, (example,), dynamic_shapes=(free,))
 
 
 def _example(model: Model) -> tuple[Tensor, str]:
@@ -68,6 +85,21 @@ def _example(model: Model) -> tuple[Tensor, str]:
     forms = {"category": " (code)", "date": " (days since 1970)", "time": " (share of a day)"}
     names = ", ".join(column.name + forms.get(column.kind, "") for column in columns)
     return torch.ones(3, len(columns)).double(), f"float64 (batch, {len(columns)}): {names}"
+
+
+@contextmanager
+def _blaming_custom_code(model: Model) -> Iterator[None]:
+    """Every built-in network exports, so only the failure of a user's own is theirs to mend."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) or not (source := model.parts[0].architecture.source):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"model.source={source} cannot be exported. Its forward must not branch on a tensor's "
+            f"values or fix the batch size. PyTorch says: {cause}"
+        ) from None
 
 
 @contextmanager

@@ -19,7 +19,7 @@ def to_onnx(program: ExportedProgram, facts: str) -> bytes:
         input_names=["input"],
         output_names=["prediction"],
         opset_version=20,
-        custom_translation_table=_SINGLE_PRECISION,
+        custom_translation_table=_TRANSLATIONS,
         optimize=False,  # it drops constants that are close to 0 or 1, as a calibration's can be
         verbose=False,
     )
@@ -38,8 +38,15 @@ def _in_float32(function: Callable[[Any], Any]) -> Callable[..., Any]:
     return translated
 
 
+def _leaky_relu(self: Any, negative_slope: float = 0.01) -> Any:
+    slope = op.Constant(value=ir.tensor(negative_slope, ir.DataType.DOUBLE))
+    rectified = op.Relu(self)
+    return op.Add(rectified, op.Mul(op.Sub(self, rectified), op.CastLike(slope, self)))
+
+
 # ONNX Runtime has no float64 kernel for these.
-_SINGLE_PRECISION: dict[Any, Any] = {
+_TRANSLATIONS: dict[Any, Any] = {
     aten.gelu.default: _in_float32(op.Gelu),
+    aten.leaky_relu.default: _leaky_relu,
     aten.softplus.default: _in_float32(op.Softplus),
 }

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from nnfit.networks.dropout import QuickDropout
 from nnfit.networks.layers import hidden_layers
 from nnfit.recipe import Architecture
 from nnfit.spec import Pairs, Spec
@@ -19,7 +20,10 @@ class Recommender(nn.Module):
         self.user_bias = table(spec.inputs.users, 1, std=0.0)
         self.item_bias = table(spec.inputs.items, 1, std=0.0)
         self.global_bias = nn.Parameter(torch.zeros(1))
-        self.mlp = nn.Sequential(hidden_layers(2 * design.embedding, design))
+        self.mlp = nn.Sequential()
+        for name, layer in hidden_layers(2 * design.embedding, design).items():
+            is_dropout = isinstance(layer, nn.Dropout)
+            self.mlp.add_module(name, QuickDropout(design.dropout) if is_dropout else layer)
         self.output_linear = nn.Linear(design.widths[-1], spec.out_features)
 
     def forward(self, pairs: Tensor) -> Tensor:
@@ -30,8 +34,15 @@ class Recommender(nn.Module):
         return biases + match + self.output_linear(self.mlp(torch.cat([user, item], dim=1)))
 
 
+class Lookup(nn.Embedding):
+    """The same rows as `nn.Embedding` gives for (B,) codes, with a faster backward pass."""
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.weight.index_select(0, codes)
+
+
 def table(codes: int, features: int, std: float) -> nn.Embedding:
     """A row per code. The unknown code's row starts at zero, which leaves only what is known."""
     weight = std * torch.randn(codes, features)
     weight[0] = 0
-    return nn.Embedding.from_pretrained(weight, freeze=False)
+    return Lookup.from_pretrained(weight, freeze=False)

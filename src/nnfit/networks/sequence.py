@@ -4,8 +4,10 @@ Padding never reaches a prediction. Masks see to that, because packed sequences 
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nnfit.networks.dropout import QuickDropout
 from nnfit.networks.layers import ACTIVATIONS, dense_norm
 from nnfit.recipe import Architecture, Pool
 from nnfit.spec import Spec, Tokens
@@ -32,12 +34,14 @@ class TextNetwork(nn.Module):
         self.pool = TextPool(design.pool)
         # After pooling, where batch statistics hold no padding.
         self.norm = nn.Identity() if design.norm == "none" else dense_norm(design.norm, features)
-        self.dropout = nn.Dropout(design.dropout)
+        self.dropout = QuickDropout(design.dropout)
         self.output_linear = nn.Linear(features, spec.out_features)
 
     def forward(self, tokens: Tensor) -> Tensor:
         # An empty text counts as its first pad, so that there is always something to pool.
         lengths = (tokens != 0).sum(dim=1, keepdim=True).clamp(min=1)  # (B, 1)
+        if not (self.training or torch.compiler.is_exporting()):
+            tokens = tokens[:, : int(lengths.max())]  # rows to score are padded as the whole set is
         present = torch.arange(tokens.shape[1], device=tokens.device) < lengths  # (B, T)
         x = self.embedding(tokens)  # (B, T, D)
         for block in self.blocks:
@@ -63,14 +67,14 @@ class ConvBlock(nn.Module):
     def __init__(self, in_features: int, width: int, design: Architecture) -> None:
         super().__init__()
         self.out_features = width
-        self.dropout = nn.Dropout(design.dropout)
-        self.conv = nn.Conv1d(in_features, width, kernel_size=3, padding=1)
+        self.dropout = QuickDropout(design.dropout)
+        self.conv = nn.Conv2d(in_features, width, kernel_size=(1, 3), padding=(0, 1))
         self.activation = ACTIVATIONS[design.activation]()
 
     def forward(self, x: Tensor, present: Tensor) -> Tensor:
         # Zeroed padding looks the same as the convolution's own border.
         x = self.dropout(x) * present[..., None]
-        return self.activation(self.conv(x.mT).mT)
+        return self.activation(self.conv(as_image(x))).squeeze(2).mT
 
 
 class RecurrentBlock(nn.Module):
@@ -80,7 +84,7 @@ class RecurrentBlock(nn.Module):
         super().__init__()
         cell = CELLS[design.name]
         self.out_features = 2 * width if design.bidirectional else width
-        self.dropout = nn.Dropout(design.dropout)
+        self.dropout = QuickDropout(design.dropout)
         self.forwards = cell(in_features, width, batch_first=True)
         # PyTorch's own reverse direction would read the padding before the text.
         self.backwards = (
@@ -94,7 +98,7 @@ class RecurrentBlock(nn.Module):
         if self.backwards is not None:
             reversed_states, _ = self.backwards(reverse(x, present))
             states = torch.cat([states, reverse(reversed_states, present)], dim=2)
-        return self.activation(states)
+        return self.activation(states.mT).mT  # hooks look for the units on the second axis
 
 
 class TextPool(nn.Module):
@@ -108,10 +112,17 @@ class TextPool(nn.Module):
         present = present[..., None]
         if self.pool == "average":
             return (x * present).sum(dim=1) / present.sum(dim=1)
-        scores = x.masked_fill(~present, -torch.inf)
-        if self.pool == "max":
-            return scores.max(dim=1).values
-        return (x * scores.softmax(dim=1)).sum(dim=1)
+        scores = x + torch.where(present, 0, -torch.inf)
+        if self.pool == "adaptive":
+            return (x * scores.softmax(dim=1)).sum(dim=1)
+        if torch.compiler.is_exporting():
+            return scores.amax(dim=1)  # the same, but slower; the pool below would fix T
+        return F.adaptive_max_pool2d(as_image(scores), 1).flatten(1)
+
+
+def as_image(x: Tensor) -> Tensor:
+    """(B, T, D) -> (B, D, 1, T), channels last: the CPU's fastest kernels, with no copy."""
+    return x[:, None].permute(0, 3, 1, 2)
 
 
 def reverse(x: Tensor, present: Tensor) -> Tensor:

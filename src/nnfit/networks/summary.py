@@ -37,8 +37,9 @@ def summarize(network: nn.Module, x: Tensor) -> list[Layer]:
     """Every module that has no children or has parameters of its own, as `x` passes through."""
     shapes: dict[str, tuple[int, ...]] = {}
 
-    def note(name: str, _module: nn.Module, _inputs: object, output: Tensor | tuple) -> None:
-        shapes[name] = tuple((output[0] if isinstance(output, tuple) else output).shape[1:])
+    def note(name: str, _module: nn.Module, _inputs: object, output: object) -> None:
+        first = output[0] if isinstance(output, tuple) else output
+        shapes[name] = tuple(first.shape[1:]) if isinstance(first, Tensor) else ()
 
     own = {name: list(layer.parameters(recurse=False)) for name, layer in network.named_modules()}
     layers = {

@@ -1,0 +1,4 @@
+# @package _global_
+# The topics of synthetic messages to a help desk.
+defaults:
+  - override /data: text

@@ -39,7 +39,8 @@ def _in_float32(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _leaky_relu(self: Any, negative_slope: float = 0.01) -> Any:
-    slope = op.Constant(value=ir.tensor(negative_slope, ir.DataType.DOUBLE))
+    exact: Any = ir.tensor(negative_slope, ir.DataType.DOUBLE)
+    slope: Any = op.Constant(value=exact)
     rectified = op.Relu(self)
     return op.Add(rectified, op.Mul(op.Sub(self, rectified), op.CastLike(slope, self)))
 

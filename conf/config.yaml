@@ -50,6 +50,7 @@ loss:
 validation:
   folds: 5
   share: null
+  refit: true  # after a holdout on a table, train the kept network on all rows
   seed: 0
 
 data:

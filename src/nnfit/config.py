@@ -105,6 +105,7 @@ class Validation(Section, frozen=True):
     name: Literal["auto", "none", "holdout", "kfold", "loo"]
     folds: Annotated[int, Meta(ge=2, le=100)] = 5
     share: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    refit: bool = True
     seed: Seed = 0
 
 

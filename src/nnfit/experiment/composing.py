@@ -29,10 +29,11 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once it is installed, and beside src/ in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
-# Two runs started in the same second would otherwise share a folder. Drawn once per process, since
-# Hydra resolves a sweep's folder anew for every job.
-_UNIQUE = secrets.token_hex(3)
-OmegaConf.register_new_resolver("nnfit.unique", lambda: _UNIQUE, replace=True)
+# Two runs started in the same second would otherwise share a folder. Cached, like Hydra's `now`,
+# so that all jobs of a sweep see one value.
+OmegaConf.register_new_resolver(
+    "nnfit.unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
+)
 
 Tree = dict[str, Any]
 

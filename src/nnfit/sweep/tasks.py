@@ -1,6 +1,7 @@
 """A task is what one worker does in one go: a stack of runs, or a run that trains by itself."""
 
 import errno
+import gc
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -48,6 +49,8 @@ class Task:
             self.abandon("failed", str(error))
         if self.checkpoint and not self.unfinished():
             self.checkpoint.unlink(missing_ok=True)
+        # A Trainer and its module refer to each other, and the command collects garbage rarely.
+        gc.collect(generation=1)
 
     def abandon(self, status: Status, cause: str) -> None:
         for run in self.unfinished():

@@ -16,14 +16,14 @@ def predict(arguments: list[str]) -> None:
         raise UserError(f"top={given['top']} is not allowed. Give a whole number, at least 1.")
 
     from nnfit.inference.model import Model
-    from nnfit.inference.predict import write_csv
+    from nnfit.inference.predict import predictions, write_csv
     from nnfit.inference.recommend import recommend
 
     model = Model.load(run, given.get("model.source"))
     if "top" in given:
         frames = recommend(model, run, rows, int(given["top"]))
     else:
-        frames = map(model.predict, model.encoder.read(rows))
+        frames = predictions(model, rows)
     count, flagged = write_csv(frames, output)
     print(f"Wrote {count:,} rows to {output}; {flagged:,} lie outside what the model saw.")
 

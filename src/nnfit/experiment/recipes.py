@@ -49,10 +49,11 @@ def recipes_for(config: Config, dataset: Dataset) -> list[Recipe]:
 
 
 def _for_thermometer(model: ModelName, config: Config) -> Recipe:
-    if config.optimizer.name != "sgd":
+    if config.optimizer.name not in ("sgd", "rmsprop"):
         return Recipe(Architecture(model))
-    # Plain SGD. The line needs the larger rate to arrive in time; a network overshoots at it.
-    return Recipe(Architecture(model), Optimizer("sgd", 0.01 if model == "linear" else 0.001, 0, 0))
+    # Without momentum, the line needs the larger rate to arrive in time; a network overshoots at it.
+    plain = replace(OPTIMIZERS[config.optimizer.name], momentum=0.0)
+    return Recipe(Architecture(model), replace(plain, lr=0.01 if model == "linear" else 0.001))
 
 
 def _allows_lm(config: Config) -> bool:
@@ -70,7 +71,7 @@ def _overridden(recipe: Recipe, config: Config) -> Recipe:
         design["name"] = "custom"
     optimizer = recipe.optimizer
     if config.optimizer.name not in ("auto", optimizer.name):
-        optimizer = OPTIMIZERS[config.optimizer.name]  # type: ignore[index]
+        optimizer = OPTIMIZERS[config.optimizer.name]
     if optimizer.name in ("lbfgs", "lm"):
         recipe = replace(recipe, batch_size=None, schedule="constant")
     if config.validation.name == "none":

@@ -97,7 +97,7 @@ def _choose(plan: Plan, books: list[Logbook]) -> Choice:
     if len(predictions) > 1:
         dataset = plan.study.dataset
         targets = dataset.rows.targets[split.held_out]
-        shares, held_out = blend(predictions, targets, dataset.spec, split.parts)
+        shares, held_out = blend(predictions, targets, dataset.spec, split.ballot)
         listed = "; ".join(f"{share:.0%} {name}" for share, name in zip(shares, names, strict=True))
         notes.append(f"Chosen by {split.name} validation: {listed}.")
     book = books[max(range(len(books)), key=shares.__getitem__)]

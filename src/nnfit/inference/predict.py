@@ -1,6 +1,6 @@
 """Predictions for a user's rows, beside those rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from pandas import DataFrame
 from torch import Tensor
 
+from nnfit.data.tables.reading import blaming
 from nnfit.inference.model import Model
 from nnfit.runs.files import replacing
 
@@ -19,10 +20,18 @@ from nnfit.runs.files import replacing
 FORMULA = r"^(?:[=@\t\r]|[+-].*[^\d\s.,:eE%+-])"
 
 
+def predictions(model: Model, path: Path) -> Iterator[DataFrame]:
+    """The rows of a file or a folder, a piece at a time."""
+    for frame in model.encoder.read(path):
+        with blaming(path):
+            predicted = model.predict(frame)
+        yield predicted
+
+
 def with_predictions(model: Model, frame: DataFrame, rows: Tensor) -> DataFrame:
     """`rows` are those of `frame`, encoded."""
-    predictions = model.apply_to(rows) if len(frame) else torch.empty(0, model.spec.out_features)
-    added = _columns(model, predictions) | {"out_of_range": model.scaler.unfamiliar(rows).numpy()}
+    values = model.apply_to(rows) if len(frame) else torch.empty(0, model.spec.out_features)
+    added = _columns(model, values) | {"out_of_range": model.scaler.unfamiliar(rows).numpy()}
     # A column of the user's that has one of these names keeps its values under another.
     renamed = {name: _unused(f"input_{name}", frame) for name in added if name in frame.columns}
     return pd.concat([frame.rename(columns=renamed), DataFrame(added, frame.index)], axis="columns")

@@ -100,7 +100,7 @@ class Logbook:
         if len(steps) == 1:
             return predictions[0]
         targets = split.kept.dataset.rows.targets[split.held_out]
-        return select(predictions.__getitem__, len(steps), targets, self.job.spec, split.parts)[1]
+        return select(predictions.__getitem__, len(steps), targets, self.job.spec, split.ballot)[1]
 
     def state_dict(self) -> dict[str, Any]:
         state = {

@@ -64,7 +64,7 @@ def _build(
 
     if not any(name and shutil.which(name) for name in config.cpp.cxx):
         raise FileNotFoundError("there is no C++ compiler")
-    swaps = {aten.tanh.default: _tanh, aten.bmm.default: _thin_product}
+    swaps: dict[Any, Callable] = {aten.tanh.default: _tanh, aten.bmm.default: _thin_product}
     with warnings.catch_warnings(action="ignore"), replacing(package) as draft:
         lowered = make_fx(
             lambda *a: _Storing(graph, members_last).run(*a),
@@ -73,8 +73,9 @@ def _build(
             _allow_non_fake_inputs=True,
         )(*example)
         options = OPTIONS | {"cpp.threads": torch.get_num_threads()}
+        built: Any = aot_compile(lowered, tuple(example), options=options)
         with draft.open("wb") as file:
-            package_aoti(file, aot_compile(lowered, tuple(example), options=options))
+            package_aoti(file, built)
 
 
 class _Storing(Interpreter):

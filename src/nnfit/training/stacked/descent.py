@@ -23,7 +23,7 @@ from nnfit.training.stacked.replay import Replay
 
 # Members that a tile's size is a multiple of, when they go last in memory. Kernels then have no
 # leftover elements, which they would round differently.
-LANES = {True: 16, False: 32}
+LANES = 32
 NARROW = 64  # elements of the largest weight, up to which members go last in memory
 # Activations of a tile. Compiled, they should stay in L2; uncompiled, each operation costs
 # microseconds to call, so tiles are larger.
@@ -182,7 +182,7 @@ class Descent:
     def _tile_size(self, compile: bool) -> int:
         if self.device.type != "cpu":
             return self.count
-        multiple = LANES[compile] if self.members_last else 1
+        multiple = LANES if self.members_last else 1
         most = (
             TILE[compile] * torch.get_num_threads() // (self.job.batch_size * self.job.size.units)
         )

@@ -1,6 +1,7 @@
 """The LightningModule that trains a stack. One Lightning batch is a block of optimizer steps."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -134,7 +135,7 @@ class StackedModule(L.LightningModule):
             book.add_reading(step, train_losses[j], readings[j])
             if book.may_choose(step):
                 for k in range(first, self.bounds[j + 1]):
-                    book.keep(step, k - first, outputs[k], lambda k=k: self._weights(theta[k]))
+                    book.keep(step, k - first, outputs[k], partial(self._weights, theta[k]))
 
     def _weights(self, theta: Tensor) -> Weights:
         return {name: view.to("cpu", copy=True) for name, view in self.flat.named(theta).items()}

@@ -31,7 +31,7 @@ class FlatNetwork:
     def __init__(self, network: nn.Module, bf16: bool = False) -> None:
         self.network = network
         self.shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
-        self.keys = []
+        self.keys: list[str] = []
         for name, layer in list(network.named_modules()):
             if isinstance(layer, nn.Dropout):
                 network.set_submodule(name, KeyedDropout(layer.p, salt=len(self.keys)))

@@ -7,6 +7,7 @@ as it is traced.
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import NotImplementedType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ _MINUS_ONE = torch.tensor(-1.0)
 
 
 def trace(function: Callable, example: Sequence[Tensor], members_last: bool = False) -> GraphModule:
-    swaps = {
+    swaps: dict[Any, Callable] = {
         aten.bmm.default: partial(_product, members_last=members_last),
         # The backward pass starts from ones_like(loss), which would keep the loss itself alive.
         aten.ones_like.default: lambda x, **_: torch.ones(x.shape, dtype=x.dtype, device=x.device),

@@ -91,7 +91,7 @@ _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 def _into(buffers: list[Tensor], op: Any, args: tuple, kwargs: dict) -> Callable[[], object]:
     if op is quick_tanh:
-        return partial(op, *args, out=buffers[0])
+        return partial(op, args[0], buffers[0])
     if binding := _BINDINGS.get(op.overloadpacket):
         like = buffers[0]
         if op.overloadpacket in (aten.add, aten.sub, aten.mul, aten.div):

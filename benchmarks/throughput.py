@@ -29,7 +29,7 @@ from nnfit.training.stacked.stacks import form_stacks
 SHAPES = [
     (256, [1, 13, 1], "tanh", 11, 11, 20_000),
     (100, [8, 50, 1], "tanh", 1024, 32, 6_400),
-    (16, [8, 128, 128, 1], "tanh", 4096, 256, 480),
+    (16, [8, 128, 128, 1], "tanh", 4096, 256, 800),
     (64, [4, 32, 32, 1], "relu", 2048, 64, 3_200),
     (512, [2, 16, 1], "tanh", 128, 128, 1_500),
 ]
@@ -67,7 +67,6 @@ def compare(shapes, hardware):
     rows = []
     for *shape, steps in shapes:
         members, sizes, activation, count, batch = shape
-        steps = max(steps, 50 * count // batch)  # from 50 epochs on, every run is logged as often
         seconds(hardware, *shape, steps)  # compiles
         short, long = (min(seconds(hardware, *shape, n * steps) for _ in range(2)) for n in (1, 3))
         ours = (long - short) / (2 * steps) * 1e6

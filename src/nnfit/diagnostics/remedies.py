@@ -1,6 +1,7 @@
 """For each kind of fault, the overrides to add to the command that was run."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from nnfit.config import Data
@@ -16,6 +17,7 @@ ENOUGH_GRADIENT_STEPS = 500
 # Their cures set a network free to learn, and so to learn a handful of rows by heart.
 REVIVALS = ("unscaled_inputs", "saturation", "dead_units")
 HANDFUL = 30  # held-out rows
+DESIGN = re.compile(r"activation|model(?!\.dropout)")
 
 # For a network of the user's own, which has no command to add to.
 IN_WORDS = {
@@ -38,6 +40,7 @@ class Remedies:
     run: Evidence
     recipe: Recipe
     data: Data
+    inherited: bool = False  # the network is an earlier run's, so its design cannot change
 
     def overrides(self, kind: str) -> list[str]:
         changes: Overrides = getattr(self, kind)()
@@ -47,6 +50,9 @@ class Remedies:
             # Naming the leading recipe keeps the change from being blended away.
             design, optimizer = self.recipe.architecture, self.recipe.optimizer
             changes = {"model": design.name, "optimizer": optimizer.name} | changes
+        if self.inherited:
+            changes = {key: value for key, value in changes.items() if not DESIGN.match(key)}
+            changes = changes or self._slower()
         return [f"{key}={_typed(value)}" for key, value in changes.items()]
 
     def unscaled_inputs(self) -> Overrides:

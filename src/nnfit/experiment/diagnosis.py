@@ -33,7 +33,7 @@ class Measure(NamedTuple):
 
 def findings_for(plan: Plan, book: Logbook, record: Record) -> list[Finding]:
     run = evidence_for(plan, book, record)
-    remedies = Remedies(run, record.recipe, plan.config.data)
+    remedies = Remedies(run, record.recipe, plan.config.data, bool(plan.config.model.start_from))
     return [Finding(*fault, remedies.overrides(fault.kind)) for fault in diagnose(run)]
 
 

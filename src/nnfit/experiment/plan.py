@@ -108,9 +108,9 @@ class Planner:
 
 def hardware_is_there(config: Config) -> None:
     name = config.accelerator.name
-    present = {"gpu": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-    if name in present and not present[name]():
-        choices = ", ".join(["auto", "cpu", *(kind for kind in present if present[kind]())])
+    present = {"gpu": torch.cuda.device_count() > 0, "mps": torch.backends.mps.is_available()}
+    if not present.get(name, True):
+        choices = ", ".join(["auto", "cpu", *filter(present.get, present)])
         raise UserError(
             f"accelerator={name} is not available on this machine. Choose from: {choices}."
         )

@@ -1,7 +1,7 @@
-"""torch.optim's optimizers, and the same updates as pure functions that can be stacked.
+"""torch.optim's optimizers, and the same updates as rules for a whole stack.
 
-A pure rule has two halves. `coefficients` turns hyperparameters and the step count into plain
-factors, for many steps and members at once and in float64. `update` is what is left for each step.
+A rule has two halves. `coefficients` turns hyperparameters and the step count into plain
+factors, for many steps and members at once and in float64. `update_` is what is left for each step.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -28,60 +28,55 @@ class Settings(NamedTuple):
 class Rule(NamedTuple):
     slots: int  # running averages kept for each parameter
     coefficients: Callable[[Settings], Sequence[Tensor]]
-    update: Callable[..., Sequence[Tensor]]  # (theta, grad, *slots, *coefficients) -> theta, *slots
+    update_: Callable[..., None]  # (theta, grad, *slots, *coefficients), on theta and the slots
 
 
-def _sgd(
-    theta: Tensor, grad: Tensor, velocity: Tensor, lr: Tensor, decay: Tensor, momentum: Tensor
-) -> Sequence[Tensor]:
-    velocity = momentum * velocity + (grad + decay * theta)
-    return theta - lr * velocity, velocity
+def _sgd_(theta: Tensor, grad: Tensor, velocity: Tensor, *factors: Tensor) -> None:
+    decay, step, momentum = factors
+    velocity.mul_(momentum).add_(grad).addcmul_(decay, theta)
+    theta.addcmul_(step, velocity)
 
 
-def _rmsprop(
+def _rmsprop_(
     theta: Tensor, grad: Tensor, velocity: Tensor, square: Tensor, *factors: Tensor
-) -> Sequence[Tensor]:
-    lr, decay, momentum, square_rate = factors
-    grad = grad + decay * theta
-    square = square + square_rate * (grad * grad - square)
-    velocity = momentum * velocity + grad / (square.sqrt() + EPS)
-    return theta - lr * velocity, velocity, square
+) -> None:
+    decay, step, momentum, square_rate = factors
+    grad = torch.addcmul(grad, decay, theta)
+    square.lerp_(grad * grad, square_rate)
+    velocity.mul_(momentum).addcdiv_(grad, square.sqrt() + EPS)
+    theta.addcmul_(step, velocity)
 
 
-def _adam(
-    theta: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *factors: Tensor
-) -> Sequence[Tensor]:
+def _adam_(theta: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *factors: Tensor) -> None:
     decay, *rest = factors
-    return _adaptive_step(theta, grad + decay * theta, mean, square, *rest)
+    _adaptive_step_(theta, torch.addcmul(grad, decay, theta), mean, square, *rest)
 
 
-def _adamw(
+def _adamw_(theta: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *factors: Tensor) -> None:
+    shrink, *rest = factors
+    _adaptive_step_(theta.mul_(shrink), grad, mean, square, *rest)
+
+
+def _adaptive_step_(
     theta: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *factors: Tensor
-) -> Sequence[Tensor]:
-    decay, *rest = factors
-    return _adaptive_step(theta - decay * theta, grad, mean, square, *rest)
-
-
-def _adaptive_step(
-    theta: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *factors: Tensor
-) -> Sequence[Tensor]:
-    size, eps, mean_rate, square_rate = factors
-    mean = mean + mean_rate * (grad - mean)
-    square = square + square_rate * (grad * grad - square)
-    return theta - size * mean / (square.sqrt() + eps), mean, square
+) -> None:
+    step, eps, mean_rate, square_rate = factors
+    mean.lerp_(grad, mean_rate)
+    square.lerp_(grad * grad, square_rate)
+    theta.addcdiv_(step * mean, square.sqrt() + eps)
 
 
 def _adaptive_factors(s: Settings) -> Sequence[Tensor]:
-    """Both bias corrections, folded into the step size and epsilon."""
+    """Both bias corrections, folded into the step and epsilon."""
     root = (1 - s.beta2**s.t).sqrt()
-    return s.lr * root / (1 - s.momentum**s.t), EPS * root, 1 - s.momentum, 1 - s.beta2
+    return -s.lr * root / (1 - s.momentum**s.t), EPS * root, 1 - s.momentum, 1 - s.beta2
 
 
 RULES: dict[OptimizerName, Rule] = {
-    "sgd": Rule(1, lambda s: (s.lr, s.weight_decay, s.momentum), _sgd),
-    "rmsprop": Rule(2, lambda s: (s.lr, s.weight_decay, s.momentum, 1 - s.beta2), _rmsprop),
-    "adam": Rule(2, lambda s: (s.weight_decay, *_adaptive_factors(s)), _adam),
-    "adamw": Rule(2, lambda s: (s.lr * s.weight_decay, *_adaptive_factors(s)), _adamw),
+    "sgd": Rule(1, lambda s: (s.weight_decay, -s.lr, s.momentum), _sgd_),
+    "rmsprop": Rule(2, lambda s: (s.weight_decay, -s.lr, s.momentum, 1 - s.beta2), _rmsprop_),
+    "adam": Rule(2, lambda s: (s.weight_decay, *_adaptive_factors(s)), _adam_),
+    "adamw": Rule(2, lambda s: (1 - s.lr * s.weight_decay, *_adaptive_factors(s)), _adamw_),
 }
 
 

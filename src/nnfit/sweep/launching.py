@@ -1,7 +1,8 @@
 """From lists of overrides to finished run folders."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -31,20 +32,29 @@ class Executor(Protocol):
 class Sweep:
     def __init__(self, loader: ConfigLoader, config: DictConfig, executor: Executor) -> None:
         setup_globals()
+        # Once here, or every forked worker would spend 0.1 s importing it for the model's graph.
+        import_module("torch.utils.tensorboard")
         self.compose, self.planner, self.executor = Composer(loader, config), Planner(), executor
         self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
         self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own
 
-    def launch(self, jobs: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+    def launch(
+        self,
+        jobs: Sequence[Sequence[str]],
+        first: int,
+        settings: Sequence[Mapping[str, str]] | None = None,
+    ) -> list[JobReturn]:
+        """`settings` are each job's swept values, where these jobs are too few to show them."""
         runs, refused, folders = [], [], []
-        for number, (overrides, swept) in enumerate(
-            zip(jobs, swept_settings(jobs), strict=True), first
-        ):
+        settings = settings or swept_settings(jobs)
+        for number, (overrides, swept) in enumerate(zip(jobs, settings, strict=True), first):
             composed, folder = Composed({}, {}, list(overrides)), self.folder / str(number)
             try:
                 composed, folder = self.compose(overrides, number)
                 runs.append(Run(folder, composed, self.planner.plan(composed.config), swept))
             except UserError as error:
+                if (folder / files.LAUNCH).exists() and files.read_launch(folder).data:
+                    raise  # it began once, so something has changed; what it has must stay
                 refused.append((composed, folder, error))
             folders.append(folder)
         if not runs and not first:
@@ -53,10 +63,10 @@ class Sweep:
             files.check_free(folder)
         for run in runs if self.resuming else ():
             run.check_unchanged()
-        for composed, folder, error in refused:
+        for composed, folder, cause in refused:
             composed.write(folder)
-            abandon(folder, "failed", "none", str(error))
-            tqdm.write(f"Job {folder.name} failed: {error}", file=sys.stderr)
+            abandon(folder, "failed", "none", str(cause))
+            tqdm.write(f"Job {folder.name} failed: {cause}", file=sys.stderr)
         self._execute(runs)
         return [
             _Returned(overrides, folder) for overrides, folder in zip(jobs, folders, strict=True)

@@ -98,6 +98,8 @@ def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Tas
         if run.plan.engine == "stacked" and len(run.plan.jobs) == 1
     }
     tasks = [Task([run]) for run in runs if run.plan.jobs[0] not in stackable]
+    if not all(job.hardware.is_one_cpu for job in stackable):
+        workers = 1  # stacks on a device run one after another, so the wider the better
     for stack in form_stacks(list(stackable), workers):
         members = [stackable[job] for job in stack.jobs]
         # Named by its jobs, so that no other stack can take it for its own.

@@ -14,7 +14,7 @@ from nnfit.data.folds import Fold, Split, spread
 from nnfit.networks.build import build_network
 from nnfit.objectives.losses import Objective
 from nnfit.recipe import Architecture, Recipe
-from nnfit.spec import Images, Spec
+from nnfit.spec import Images, Spec, Tokens
 
 POINTS = range(20, 51)  # how many times a run is looked at, beside the first few steps
 
@@ -111,7 +111,7 @@ class Job:
     @cached_property
     def stride(self) -> int:
         """Steps from one look at the run to the next."""
-        points = min(max(self.recipe.max_epochs, POINTS[0]), POINTS[-1])
+        points = min(max(self.recipe.max_epochs // 4, POINTS[0]), POINTS[-1])
         stride = math.ceil(self.steps / points)
         if self.recipe.patience:
             stride = min(stride, math.ceil(self.recipe.patience / 4) * self.steps_per_epoch)
@@ -132,7 +132,9 @@ class Job:
 
     def sample(self) -> Tensor:
         """The training rows on which loss/train is measured: all, or an even spread of them."""
-        return spread(self.split.kept.train, 128 if isinstance(self.spec.inputs, Images) else 1024)
+        return spread(
+            self.split.kept.train, {Images: 128, Tokens: 256}.get(type(self.spec.inputs), 1024)
+        )
 
     def frozen(self) -> list[str]:
         parameters = self.network(self.seed).named_parameters() if self.adapt_ else ()

@@ -83,6 +83,10 @@ class StandardModule(L.LightningModule):
             book.initial_loss = self._train_loss()
         self._train_mode()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning sets this name dozens of times a step, and `nn.Module` is slow to pass it on."""
+        (object if name == "_current_fx_name" else nn.Module).__setattr__(self, name, value)
+
     def fit(self) -> None:
         job = self.job
         if not self.book.is_over(self.step):

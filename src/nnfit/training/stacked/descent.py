@@ -117,9 +117,7 @@ class Descent:
         gradient = torch.cat([part.flatten(1) for part in grad(loss, list(named.values()))], dim=1)
         if self.job.recipe.gradient_clip_val:
             gradient = clipped(gradient, limits[:, None])
-        updated = self.rule.update(state[0], gradient, *state[1:], *factors.split(1, dim=1))
-        for old, new in zip(state, updated, strict=True):
-            old.copy_(new)
+        self.rule.update_(state[0], gradient, *state[1:], *factors.split(1, dim=1))
         return (limits.clone(),)  # a compiled graph has to return something
 
     def _arguments(self, start: int, stop: int) -> list[tuple[list[Tensor], list[Tensor]]]:

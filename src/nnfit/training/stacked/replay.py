@@ -22,7 +22,7 @@ aten = torch.ops.aten
 # Python's bindings are quicker to call than `torch.ops`, and take the same arguments for these.
 _BINDINGS = {
     getattr(aten, name): getattr(torch, name)
-    for name in "add sub mul div neg sqrt exp tanh sigmoid sin cos sum bmm cat pow".split()  # noqa: SIM905
+    for name in "add sub mul div neg sqrt exp tanh sigmoid sin cos sum bmm cat pow addcmul".split()  # noqa: SIM905
 }
 
 
@@ -38,7 +38,8 @@ class Replay(Interpreter):
     ) -> None:
         super().__init__(graph, garbage_collect_values=False)
         self.members, self.members_last = len(arguments[0]), members_last
-        self.varying = {_memory(tensor) for tensor in changing}
+        self.changing = {_memory(tensor) for tensor in changing}
+        self.varying = set(self.changing)  # and all that is computed from them
         self.calls: list[Callable[[], object]] = []
         self.run(*arguments)
 
@@ -68,11 +69,11 @@ class Replay(Interpreter):
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         # A view that suited the traced strides may need a copy under ours.
         op: Any = aten.reshape.default if node.target in _RESHAPES else node.target
-        if op is aten.copy_.default:  # the step's last act, which must wait for a real step
-            self.calls.append(partial(args[0].copy_, args[1]))
-            return args[0]
-        if isinstance(op, OpOverload) and op._schema.is_mutable:  # a backward formula's own
-            op = getattr(getattr(aten, op._opname.rstrip("_")), op._overloadname)
+        if isinstance(op, OpOverload) and op._schema.is_mutable:
+            if _memory(args[0]) in self.changing:  # the update, which must wait for a real step
+                self.calls.append(partial(getattr(args[0], op._opname), *args[1:], **kwargs))
+                return args[0]
+            op = getattr(getattr(aten, op._opname.rstrip("_")), op._overloadname)  # out of place
         result = op(*args, **kwargs)
         read = {_memory(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)}
         made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]

@@ -1,0 +1,89 @@
+"""A search on the concrete table, whole process, beside Optuna driving a bare PyTorch loop."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+import pandas as pd
+
+from harness import DATA, PEERS, TRAIN, print_table, timed
+from nnfit.experiment.composing import compose, quote
+from nnfit.experiment.plan import Planner
+
+TABLE = DATA / "uci" / "concrete.csv"
+BATCH_SIZE = 32
+SPACE = {
+    "lr": (1e-4, 1e-1),
+    "weight_decay": (1e-5, 1e-1),
+    "width": (16, 32, 64),
+    "activation": ("relu", "tanh", "silu"),
+}
+RANGES = [
+    "optimizer.lr=tag(log,interval({},{}))".format(*SPACE["lr"]),
+    "optimizer.weight_decay=tag(log,interval({},{}))".format(*SPACE["weight_decay"]),
+    f"model.width=choice({','.join(map(str, SPACE['width']))})",
+    f"activation=choice({','.join(SPACE['activation'])})",
+]
+# What the peer's loop does, in place of the defaults for a table. It too trains no second network.
+FIXED = [
+    *("data=table", f"data.path={quote(str(TABLE))}", "data.target=compressive_strength"),
+    *("model=mlp", "model.depth=2", "optimizer=adamw", "optimizer.beta2=0.999"),
+    *("schedule=constant", f"data.batch_size={BATCH_SIZE}"),
+    *("validation=holdout", "validation.refit=false"),
+]
+
+
+def ours(options, seed, *overrides):
+    """Seconds, and the lowest held-out RMSE."""
+    search = ["hydra/sweeper=optuna", f"hydra.sweeper.n_trials={options.trials}", *RANGES]
+    run = [f"trainer.max_epochs={options.epochs}", f"seed={seed}", f"hydra.sweeper.seed={seed}"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*TRAIN, "-m", *search, *FIXED, *run, *overrides, f"hydra.sweep.dir={folder}/out"]
+        seconds = timed(command, env={"XDG_CACHE_HOME": f"{folder}/cache"}).seconds
+        return seconds, float(pd.read_csv(Path(folder, "out", "leaderboard.csv")).val_rmse.min())
+
+
+def peer(options, seed):
+    held_out = Planner().plan(compose(FIXED)[0].config).study.split.held_out.tolist()
+    rows = {"path": str(TABLE), "held_out": held_out, "batch_size": BATCH_SIZE}
+    search = {"space": SPACE, "trials": options.trials, "epochs": options.epochs, "seed": seed}
+    timing = timed([sys.executable, PEERS / "optuna_loop.py", json.dumps(rows | search)])
+    return timing.seconds, float(timing.output.splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=1, help="searches to average on each side")
+    options = parser.parse_args()
+    searches = {
+        "Optuna and a bare loop": lambda seed: peer(options, seed),
+        "nnfit": lambda seed: ours(options, seed),
+        "nnfit, trainer.record=false": lambda seed: ours(options, seed, "trainer.record=false"),
+    }
+    means = {
+        name: [fmean(column) for column in zip(*map(search, range(options.seeds)), strict=True)]
+        for name, search in searches.items()
+    }
+    peer_seconds, peer_rmse = next(iter(means.values()))
+    print_table(
+        [
+            f"{options.trials} trials",
+            "Seconds",
+            "Speed-up",
+            "Best held-out RMSE",
+            "Over the peer's",
+        ],
+        [
+            [name, seconds, peer_seconds / seconds, rmse, f"{rmse / peer_rmse - 1:+.1%}"]
+            for name, (seconds, rmse) in means.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

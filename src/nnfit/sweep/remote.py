@@ -1,0 +1,82 @@
+"""What a worker on another machine is sent, and what it does with it.
+
+It gets configs, not data: it reads and plans them again, and writes to the sweep's own folders.
+"""
+
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from filelock import FileLock
+
+from nnfit.errors import UserError
+from nnfit.experiment.composing import Composed
+from nnfit.experiment.plan import Planner
+from nnfit.experiment.run import Run, abandon
+from nnfit.runs import interrupts
+from nnfit.runs.folder import is_finished
+from nnfit.sweep.tasks import Task
+from nnfit.training.session import threads
+
+
+class Unplanned(NamedTuple):
+    folder: Path
+    composed: Composed
+    swept: Mapping[str, str]
+    checksum: str
+
+    def planned(self, planner: Planner) -> Run:
+        plan = planner.plan(self.composed.config)
+        if plan.study.checksum != self.checksum:
+            raise UserError("The worker read other data than the sweep was started on.")
+        return Run(self.folder, self.composed, plan, self.swept)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A task without its data."""
+
+    runs: Sequence[Unplanned]
+    checkpoint: Path | None
+    compile: bool
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        runs = [Unplanned(r.folder, r.composed, r.swept, r.plan.study.checksum) for r in task.runs]
+        return cls(runs, task.checkpoint, task.compile)
+
+    def execute(self, planner: Planner) -> None:
+        try:
+            runs = [run.planned(planner) for run in self.runs]
+        except UserError as error:
+            self.fail(str(error))
+            return
+        # accelerator=auto may have found a GPU here, for which nothing is compiled.
+        compile = self.compile and runs[0].plan.jobs[0].hardware.is_one_cpu
+        if (task := Task(runs, self.checkpoint, compile)).unfinished():
+            task.execute()
+
+    def fail(self, cause: str) -> None:
+        for run in self.runs:
+            if not is_finished(run.folder):
+                run.composed.write(run.folder, data=run.checksum)
+                abandon(run.folder, "failed", "none", cause)
+
+
+def work(tickets: Sequence[Ticket], directory: Path, locks: Path, cores: int) -> None:
+    # submitit ignores SIGTERM, and on the warning of a time limit exits in the middle of a step.
+    interrupts.install(held=False)
+    signal.signal(signal.SIGUSR2, lambda *_: signal.raise_signal(signal.SIGTERM))
+    planner = Planner()
+    try:
+        with chdir(directory), threads(cores):
+            for ticket in tickets:
+                # A worker outlives a sweep that is killed, so a resumed one may find it here.
+                with FileLock(locks / f"{ticket.runs[0].folder.name}.lock"):
+                    ticket.execute(planner)
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")  # leaves no result, which is how the sweep knows

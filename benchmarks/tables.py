@@ -52,7 +52,7 @@ def million(scratch):
     pyarrow.csv.write_csv(pa.Table.from_pandas(frame), scratch / "all.csv")
     frame[:1].to_csv(scratch / "one.csv", index=False)
     commands = {
-        "Train on 1,000,000 x 20": "train data=table data.path=all.csv data.target=y hydra.run.dir=r",
+        "Train, 1,000,000 x 20": "train data=table data.path=all.csv data.target=y hydra.run.dir=r",
         "Predict them": "predict run=r input=all.csv output=all_out.csv",
         "Predict one row": "predict run=r input=one.csv output=one_out.csv",
         "Export to ONNX": "export run=r format=onnx output=model.onnx",

@@ -11,9 +11,10 @@ STOCK = [sys.executable, PEERS / "stock_lightning.py"]
 BARE = [sys.executable, PEERS / "bare_loop.py"]
 
 
-def scaled(one, several, count):
-    """Seconds for 256 jobs, from those for one and for `count`. Start-up is paid once."""
-    return one + 255 * (several - one) / (count - 1)
+def scaled(start_up, one, several, count):
+    """Seconds for 256 jobs, from those for one and for `count`. Start-up is paid once, and
+    a job counts at the lower of the two estimates."""
+    return one + 255 * min((several - one) / (count - 1), one - start_up)
 
 
 def sweep(seeds, cache, *overrides):
@@ -32,8 +33,15 @@ def main():
             ["nnfit", seconds, max(each.megabytes for each in ours), stock.seconds / seconds],
         ],
     )
-    stock_sweep = scaled(stock.seconds, timed([*STOCK, "-m", "seed=0,1"]).seconds, 2)
-    bare_sweep = scaled(timed([*BARE, 1]).seconds, timed([*BARE, 9]).seconds, 9)
+    stock_sweep = scaled(
+        timed([*STOCK, "--help"]).seconds,
+        stock.seconds,
+        timed([*STOCK, "-m", "seed=0,1"]).seconds,
+        2,
+    )
+    bare_sweep = scaled(
+        timed([*BARE, 0]).seconds, timed([*BARE, 1]).seconds, timed([*BARE, 9]).seconds, 9
+    )
     rows = []
     for name, seeds, overrides, peer in [
         ("256 jobs", 32, [], stock_sweep),

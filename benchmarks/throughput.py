@@ -1,8 +1,8 @@
 """Microseconds per Adam step of K networks, beside JAX's `jit(vmap(scan))`, both after compiling.
 
 nnfit's side is the engine as a sweep runs it: stacks in forked workers, on Lightning's Trainer,
-shuffling and logging as they go. It is the difference between a long and a short training, which
-leaves out only the start-up.
+shuffling as they go. It is the difference between a long and a short training, which
+leaves out start-up and logging, of which JAX's side has none.
 """
 
 import sys
@@ -29,8 +29,8 @@ from nnfit.training.stacked.stacks import form_stacks
 SHAPES = [
     (256, [1, 13, 1], "tanh", 11, 11, 20_000),
     (100, [8, 50, 1], "tanh", 1024, 32, 6_400),
-    (16, [8, 128, 128, 1], "tanh", 4096, 256, 800),
-    (64, [4, 32, 32, 1], "relu", 2048, 64, 3_200),
+    (16, [8, 128, 128, 1], "tanh", 4096, 256, 400),
+    (64, [4, 32, 32, 1], "relu", 2048, 64, 6_400),
     (512, [2, 16, 1], "tanh", 128, 128, 1_500),
 ]
 
@@ -66,7 +66,7 @@ def seconds(hardware, members, sizes, activation, rows, batch, steps):
 def compare(shapes, hardware):
     rows = []
     for *shape, steps in shapes:
-        members, sizes, activation, count, batch = shape
+        members, sizes, activation, _, batch = shape
         seconds(hardware, *shape, steps)  # compiles
         short, long = (min(seconds(hardware, *shape, n * steps) for _ in range(2)) for n in (1, 3))
         ours = (long - short) / (2 * steps) * 1e6

@@ -168,10 +168,10 @@ def _check(job: Job) -> None:
 
 def _engine(config: Config, jobs: list[Job]) -> tuple[str, str]:
     blocked = next(filter(None, map(obstacle, jobs)), None)
-    if any(job.recipe.optimizer.name == "lm" for job in jobs):
-        if blocked or config.engine == "standard":
-            why = blocked or "engine=standard was asked for"
-            raise UserError(f"optimizer=lm runs only on the stacked engine, but {why}.")
+    needs_stack = any(job.recipe.optimizer.name == "lm" for job in jobs)
+    if needs_stack and (blocked or config.engine == "standard"):
+        why = blocked or "engine=standard was asked for"
+        raise UserError(f"optimizer=lm runs only on the stacked engine, but {why}.")
     if config.engine == "stacked" and blocked:
         raise UserError(f"engine=stacked cannot run this: {blocked}. Use engine=auto or standard.")
     if config.engine != "auto":

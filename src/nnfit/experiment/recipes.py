@@ -51,7 +51,7 @@ def recipes_for(config: Config, dataset: Dataset) -> list[Recipe]:
 def _for_thermometer(model: ModelName, config: Config) -> Recipe:
     if config.optimizer.name not in ("sgd", "rmsprop"):
         return Recipe(Architecture(model))
-    # Without momentum, the line needs the larger rate to arrive in time; a network overshoots at it.
+    # Without momentum, the line needs the larger rate to arrive; a network overshoots at it.
     plain = replace(OPTIMIZERS[config.optimizer.name], momentum=0.0)
     return Recipe(Architecture(model), replace(plain, lr=0.01 if model == "linear" else 0.001))
 

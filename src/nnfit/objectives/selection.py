@@ -37,7 +37,7 @@ def select(
 def blend(
     predictions: list[Tensor], targets: Tensor, spec: Spec, ballot: Ballot
 ) -> tuple[list[float], Tensor]:
-    """A share for each of `predictions`, and the blend's own predictions, as `select` gives them."""
+    """A share for each of `predictions`, and the blend's predictions, as `select` gives them."""
     count, stacked = len(predictions), torch.stack(predictions, dim=-1)
     picks = combinations_with_replacement(range(count), SHARES)
     grid = torch.tensor([[pick.count(n) for n in range(count)] for pick in picks]).double() / SHARES

@@ -84,7 +84,7 @@ class StandardModule(L.LightningModule):
         self._train_mode()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Lightning sets this name dozens of times a step, and `nn.Module` is slow to pass it on."""
+        """Lightning sets this name dozens of times a step, and `nn.Module` is slow at it."""
         (object if name == "_current_fx_name" else nn.Module).__setattr__(self, name, value)
 
     def fit(self) -> None:

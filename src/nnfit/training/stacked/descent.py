@@ -25,9 +25,7 @@ from nnfit.training.stacked.replay import Replay
 # leftover elements, which they would round differently.
 LANES = 32
 NARROW = 64  # elements of the largest weight, up to which members go last in memory
-# Activations of a tile. Compiled, they should stay in L2; uncompiled, each operation costs
-# microseconds to call, so tiles are larger.
-TILE = {True: 2**16, False: 2**17}
+TILE = 2**17  # activations of a tile, which should stay in the L2 cache
 
 
 def batch_loss(
@@ -46,7 +44,7 @@ class Descent:
         self.flat, self.rule = flat, RULES[job.recipe.optimizer.name]
         self.count, self.device = len(theta), theta.device
         self.members_last = theta.is_cpu and job.size.largest <= NARROW
-        self.tile = self._tile_size(compile)
+        self.tile = self._tile_size()
         # The last tile is filled up with copies of the last member, so that one graph serves all.
         order = torch.arange(math.ceil(self.count / self.tile) * self.tile).clamp(
             max=self.count - 1
@@ -177,13 +175,11 @@ class Descent:
 
         return run
 
-    def _tile_size(self, compile: bool) -> int:
+    def _tile_size(self) -> int:
         if self.device.type != "cpu":
             return self.count
         multiple = LANES if self.members_last else 1
-        most = (
-            TILE[compile] * torch.get_num_threads() // (self.job.batch_size * self.job.size.units)
-        )
+        most = TILE * torch.get_num_threads() // (self.job.batch_size * self.job.size.units)
         tiles = math.ceil(self.count / max(most, multiple, torch.get_num_threads()))
         return math.ceil(self.count / tiles / multiple) * multiple
 

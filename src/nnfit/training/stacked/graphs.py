@@ -79,8 +79,9 @@ torch.library.define("nnfit::wide_product", "(Tensor a, Tensor b) -> Tensor")
 def _wide_product(a: Tensor, b: Tensor) -> Tensor:
     """`bmm` through oneDNN. MKL, which `bmm` calls, leaves AVX-512 unused on AMD processors."""
     linear = torch.ops.mkldnn._linear_pointwise
-    products = [linear(u, v, None, "none", [], "") for u, v in zip(a, b.mT, strict=True)]
-    return torch.stack(products) if len(products) > 1 else products[0][None]
+    if len(a) == 1:  # the usual tile at this size, which needs no copy
+        return linear(a, b[0].T, None, "none", [], "")
+    return torch.stack([linear(u, v, None, "none", [], "") for u, v in zip(a, b.mT, strict=True)])
 
 
 @torch.library.register_fake("nnfit::wide_product")

@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -60,26 +61,32 @@ def mixed():
     return frame.assign(label=np.where(frame.c + rng.normal(size=53) > 0, "up", "down"))
 
 
-@pytest.mark.parametrize(
-    ("name", "reference"),
-    [
-        ("sgd", lambda p: torch.optim.SGD(p, 0.002, momentum=0.8, weight_decay=0.01)),
-        ("adam", lambda p: torch.optim.Adam(p, 0.002, (0.8, 0.999), weight_decay=0.01)),
-        ("adamw", lambda p: torch.optim.AdamW(p, 0.002, (0.8, 0.999), weight_decay=0.01)),
-        ("rmsprop", lambda p: torch.optim.RMSprop(p, 0.002, momentum=0.8, weight_decay=0.01)),
-    ],
-)
-def test_both_engines_agree_with_a_bare_loop(name, reference):
+TUNED = "optimizer.lr=0.0005 optimizer.momentum=0.8 optimizer.weight_decay=0.01"
+REFERENCES = {
+    "sgd": partial(torch.optim.SGD, lr=0.001),
+    "adam": partial(torch.optim.Adam, lr=0.01),
+    "adamw": partial(torch.optim.AdamW, lr=0.01),
+    "rmsprop": partial(torch.optim.RMSprop, lr=0.001),
+    f"sgd {TUNED}": partial(torch.optim.SGD, lr=0.0005, momentum=0.8, weight_decay=0.01),
+    f"adam {TUNED}": partial(torch.optim.Adam, lr=0.0005, betas=(0.8, 0.999), weight_decay=0.01),
+    f"adamw {TUNED}": partial(torch.optim.AdamW, lr=0.0005, betas=(0.8, 0.999), weight_decay=0.01),
+    f"rmsprop {TUNED}": partial(torch.optim.RMSprop, lr=0.0005, momentum=0.8, weight_decay=0.01),
+}
+
+
+@pytest.mark.parametrize("options", REFERENCES)
+def test_both_engines_agree_with_a_bare_loop(options):
+    """At rates where training does not oscillate. Where it does, the bare loop itself moves by
+    more than the tolerance when an input changes in its last bit."""
     torch.manual_seed(7)
     network = nn.Sequential(nn.Linear(1, 13), nn.Tanh(), nn.Linear(13, 1)).double()
     x, y = torch.tensor([READINGS, CELSIUS], dtype=torch.float64)[..., None]
-    optimizer = reference(network.parameters())
+    optimizer = REFERENCES[options](network.parameters())
     for _ in range(200):
         optimizer.zero_grad()
         nn.functional.mse_loss(network(0.1 * x), y).backward()
         optimizer.step()
-    tuning = "optimizer.lr=0.002", "optimizer.momentum=0.8", "optimizer.weight_decay=0.01"
-    job = job_for(*EXACT, f"optimizer={name}", *tuning, "seed=7")
+    job = job_for(*EXACT, *f"optimizer={options}".split(), "seed=7")
     for book in (stacked(job), standard(job)):
         weights = list(book.kept_weights()[0].values())
         assert_close(weights, list(network.state_dict().values()), **CLOSE)

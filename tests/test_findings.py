@@ -75,7 +75,7 @@ def assert_named_and_cured(train, command, kind):
         ("data.input_scale=1 optimizer=sgd optimizer.lr=0.01", "unscaled_inputs"),
         ("activation=relu model.depth=3 optimizer.lr=3", "dead_units"),
         (
-            "activation=sigmoid model.depth=10 optimizer=sgd trainer.compile=false",
+            "activation=sigmoid model.depth=10 optimizer=sgd",
             "vanishing_gradients",
         ),
     ],

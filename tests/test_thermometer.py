@@ -73,7 +73,12 @@ def test_tensorboard_gets_curves_statistics_histograms_a_picture_a_graph_and_hpa
 
 @pytest.mark.parametrize("engine", ["stacked", "standard"])
 def test_a_diverging_run_stops_at_once_and_fails(train, engine):
-    wild = "optimizer=sgd", "optimizer.lr=10", "trainer.max_epochs=100000000"
+    wild = (
+        "optimizer=sgd",
+        "optimizer.lr=10",
+        "trainer.max_epochs=100000000",
+        "trainer.compile=false",
+    )
     trained = train(f"engine={engine}", *wild, code=1)
     assert trained.metrics["status"] == "diverged"
     assert not (trained.folder / "model.pt").exists()

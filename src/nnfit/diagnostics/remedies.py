@@ -77,6 +77,8 @@ class Remedies:
             signal = {"activation": "relu", "model.init": "kaiming", "model.norm": "batch"}
         else:
             signal = {"activation": "relu", "model.depth": 1}
+        if self.recipe.optimizer.name == "sgd":  # its steps grow with the gradient that is restored
+            signal["trainer.gradient_clip_val"] = 1
         return signal | self._usual_rate()
 
     def saturation(self) -> Overrides:

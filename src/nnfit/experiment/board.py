@@ -51,7 +51,11 @@ class Board:
             log.graph(graph)
         settings = _settings(plan, result.record)
         settings |= {key: value for key, value in swept.items() if key not in settings}
-        log.hparams_schema(settings, [*METRICS, "final/baseline_val_loss"])
+        log.hparams_schema(
+            settings,
+            swept or ("model", "activation", "optimizer", "optimizer.lr"),
+            [*METRICS, "final/baseline_val_loss"],
+        )
         log.hparams(settings, ok=metrics.status == "ok")
         final = {
             tag: (getattr(metrics, rows) or {}).get(key) for tag, (rows, key) in METRICS.items()

@@ -7,7 +7,7 @@ which would cost a sweep far more than its training.
 import os
 import struct
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 import google_crc32c
@@ -69,11 +69,18 @@ class EventLog:
         self._hparams(metadata.SESSION_START_INFO_TAG, start)
         self._hparams(metadata.SESSION_END_INFO_TAG, end)
 
-    def hparams_schema(self, settings: Mapping[str, Setting], metrics: Iterable[str]) -> None:
-        """The table's columns. TensorBoard takes the first schema that it finds for every run."""
+    def hparams_schema(
+        self, settings: Mapping[str, Setting], first: Container[str], metrics: Iterable[str]
+    ) -> None:
+        """The table's columns. TensorBoard takes the first schema that it finds for every run.
+
+        It shows five settings until asked for more, starting with those in `first`.
+        """
         data = plugin_data_pb2.HParamsPluginData()
         for key, value in settings.items():
-            data.experiment.hparam_infos.add(name=key, type=_FIELDS[type(value)][1])
+            data.experiment.hparam_infos.add(
+                name=key, type=_FIELDS[type(value)][1], differs=key in first
+            )
         for tag in metrics:
             data.experiment.metric_infos.add().name.tag = tag
         self._hparams(metadata.EXPERIMENT_TAG, data)

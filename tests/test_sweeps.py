@@ -127,3 +127,9 @@ def test_cheap_composition_equals_hydras_own(hydra_parts, overrides):
     else:
         composed, folder = compose(overrides, 4)
         assert (composed.tree, composed.overrides, str(folder)) == (expected, overrides, "out/4")
+
+
+def test_jobs_named_otherwise_need_the_stock_sweeper(train):
+    named = "-m", "trainer.max_epochs=2", "seed=0,1", "hydra.sweep.subdir=s${seed}"
+    assert "hydra/sweeper=basic" in train(*named, code=2).err
+    assert train(*named, "hydra/sweeper=basic").job("s1")["status"] == "ok"

@@ -72,7 +72,8 @@ def _overridden(recipe: Recipe, config: Config) -> Recipe:
     optimizer = recipe.optimizer
     if config.optimizer.name not in ("auto", optimizer.name):
         optimizer = OPTIMIZERS[config.optimizer.name]
-    if optimizer.name in ("lbfgs", "lm"):
+    # These two take all rows at once, which only a table is small enough for.
+    if optimizer.name in ("lbfgs", "lm") and config.data.name in ("thermometer", "table"):
         recipe = replace(recipe, batch_size=None, schedule="constant")
     if config.validation.name == "none":
         recipe = replace(recipe, patience=None)

@@ -62,5 +62,9 @@ def progress_bar(title: str, quiet: bool = False) -> Iterator[Callable[[float], 
     """Yields a function to call with the share done. The bar shows only on a terminal."""
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with tqdm(desc=title, total=1, bar_format=layout, disable=quiet or None, smoothing=0) as bar:
-        yield lambda share: bar.update(min(share, 1) - bar.n) and None
-        bar.update(1 - bar.n)
+
+        def report(share: float) -> None:
+            bar.update(min(share, 1) - bar.n)
+
+        yield report
+        report(1)

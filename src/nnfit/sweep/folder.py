@@ -30,6 +30,11 @@ LEADERS = 3  # jobs that get their pictures without being asked
 @contextmanager
 def sweeping(config: DictConfig) -> Iterator[None]:
     """Hold the sweep's folder while its jobs run, and rank them afterwards."""
+    if OmegaConf.to_container(config.hydra.sweep)["subdir"] != "${hydra.job.num}":  # type: ignore[index, call-overload]
+        raise UserError(
+            "The leaderboard finds jobs by their numbers, so hydra.sweep.subdir cannot be changed. "
+            "To name them otherwise, with no leaderboard, add hydra/sweeper=basic."
+        )
     folder, resuming = files.shortened(Path(config.hydra.sweep.dir)), config.resume is not None
     with claimed(folder, "resume" if resuming else "hydra.sweep.dir", resuming=resuming):
         try:

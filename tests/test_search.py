@@ -131,7 +131,7 @@ def test_a_bad_search_is_refused_and_leaves_nothing(train, arguments, cause):
 
 def test_the_missing_extra_is_named(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    assert "nnfit[search]" in train(*SEARCH, RATE, code=2).err
+    assert ".[search]" in train(*SEARCH, RATE, code=2).err
 
 
 def test_leaving_out_the_refit_changes_no_held_out_score(train):

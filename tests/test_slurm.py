@@ -128,4 +128,4 @@ def test_what_is_missing_is_named(train, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "needs sbatch" in train(*GRID, "hydra/launcher=slurm", code=2).err
     monkeypatch.setitem(sys.modules, "submitit", None)
-    assert "nnfit[slurm]" in train(*GRID, "hydra/launcher=slurm", code=2).err
+    assert ".[slurm]" in train(*GRID, "hydra/launcher=slurm", code=2).err

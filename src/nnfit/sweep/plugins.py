@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 def require(package: str, extra: str) -> None:
     if find_spec(package) is None:
-        raise UserError(f"This needs {package}. Install it with: pip install '.[{extra}]'")
+        raise UserError(f"This needs {package}. In a clone, run: pip install '.[{extra}]'")
 
 
 def checked(options: Mapping[str, Any], kind: type[T], section: str) -> T:

@@ -59,7 +59,8 @@ def calibration(_):
 def uci(options):
     splits = json.loads((DATA / "uci" / "splits.json").read_text())
     rows, beside = [], []
-    for name, gal in GAL.items():
+    for name in options.sets:
+        gal = GAL[name]
         path = DATA / "uci" / f"{name}.csv"
         results = [held_out(pd.read_csv(path), test) for test in splits[name][: options.splits]]
         errors, inside, seconds = zip(*results, strict=True)
@@ -84,6 +85,7 @@ if __name__ == "__main__":
     parts = {"calibration": calibration, "uci": uci}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--sets", nargs="+", choices=GAL, default=list(GAL))
     parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--peer-splits", type=int, default=3)
     options = parser.parse_args()

@@ -48,7 +48,7 @@ loss:
   class_weights: null  # a list, in the order of the classes
 
 validation:
-  folds: 5
+  folds: null
   share: null
   refit: true  # after a holdout on a table, train the kept network on all rows
   seed: 0

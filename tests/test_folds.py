@@ -50,7 +50,8 @@ def test_scaling_is_learned_from_training_rows_alone():
 
 
 @pytest.mark.parametrize(
-    ("count", "name"), [(11, "leave-one-out"), (500, "5-fold"), (6000, "20% holdout")]
+    ("count", "name"),
+    [(11, "leave-one-out"), (500, "10-fold"), (501, "5-fold"), (6000, "20% holdout")],
 )
 def test_validation_follows_the_size(count, name):
     assert split(dataset(count), Validation("auto")).name == name

@@ -47,7 +47,7 @@ def predict(run_folder, text, folder, code=0):
 def test_a_calibration_reaches_its_noise_floor_and_its_interval_holds(train, tmp_path):
     readings(80).to_csv(tmp_path / "my cells, v=2.csv", index=False, sep=";", decimal=",")
     trained = train("data=table", "data.path=my cells, v=2.csv", "data.target=load")
-    assert "Chosen by 5-fold validation" in trained.out
+    assert "Chosen by 10-fold validation" in trained.out
     fresh = nnfit.load(trained.folder).predict(readings(2000, seed=1))
     assert (fresh.prediction - fresh.load).std() < 1.25 * 2e-4
     assert 0.82 < fresh.load.between(fresh.lower, fresh.upper).mean() < 0.97

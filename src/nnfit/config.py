@@ -103,7 +103,7 @@ class Accelerator(Section, frozen=True):
 
 class Validation(Section, frozen=True):
     name: Literal["auto", "none", "holdout", "kfold", "loo"]
-    folds: Annotated[int, Meta(ge=2, le=100)] = 5
+    folds: Annotated[int, Meta(ge=2, le=100)] | None = None
     share: Annotated[float, Meta(gt=0, lt=1)] | None = None
     refit: bool = True
     seed: Seed = 0

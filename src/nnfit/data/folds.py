@@ -13,6 +13,7 @@ from nnfit.errors import UserError
 from nnfit.spec import Tabular, rows_at_once
 
 LOO_UP_TO = 20
+TEN_FOLDS_UP_TO = 500  # with so few rows, holding out a fifth overstates the error
 KFOLD_UP_TO = 5_000
 REFIT_UP_TO = 100_000
 MOST_LOO_ROWS = 1_000
@@ -108,10 +109,11 @@ def split(dataset: Dataset, options: config.Validation) -> Split:
         return Split("none", (), everything)
     tabular = isinstance(dataset.encoder.inputs, Tabular)
     share = options.share or min(0.2 if tabular else 0.1, MOST_HELD_OUT / count)
+    wanted = options.folds or (10 if options.name == "auto" and count <= TEN_FOLDS_UP_TO else 5)
     if dataset.times is not None:
-        name, folds = _in_time_order(dataset, kind, options.folds, share)
+        name, folds = _in_time_order(dataset, kind, wanted, share)
     else:
-        name, folds = _at_random(dataset, kind, options, share)
+        name, folds = _at_random(dataset, kind, wanted, share, options.seed)
     if any(len(fold.train) < 2 or len(fold.val) < 1 for fold in folds):
         raise UserError(
             f"{count} rows are too few for {name} validation: every fold needs a row to hold out "
@@ -129,13 +131,13 @@ def _choose(dataset: Dataset) -> str:
 
 
 def _at_random(
-    dataset: Dataset, kind: str, options: config.Validation, share: float
+    dataset: Dataset, kind: str, folds: int, share: float, seed: int
 ) -> tuple[str, list[Fold]]:
     """Deal the rows, or whole groups of them, into folds."""
     rows = torch.arange(len(dataset.rows))
     unit = rows if dataset.groups is None else dataset.groups.unique(return_inverse=True)[1]
     units = int(unit.max()) + 1
-    order = torch.randperm(units, generator=torch.Generator().manual_seed(options.seed))
+    order = torch.randperm(units, generator=torch.Generator().manual_seed(seed))
     labelled = [index for index, target in enumerate(dataset.targets) if target.classes]
     if labelled:  # sorted by class and then dealt in turn, every fold gets its share of each
         labels = dataset.rows.targets[:, labelled[0]]
@@ -153,7 +155,7 @@ def _at_random(
             )
         name, masks = "leave-one-out", [unit == number for number in range(units)]
     else:
-        folds = min(options.folds, units)
+        folds = min(folds, units)
         name, masks = f"{folds}-fold", [turn % folds == number for number in range(folds)]
     if dataset.groups is not None:
         name = f"grouped {name}"

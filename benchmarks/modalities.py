@@ -152,7 +152,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seeds", type=int, default=3, help="for the default models")
-    parser.add_argument("--other-seeds", type=int, default=1, help="for the other models")
+    parser.add_argument("--other-seeds", type=int, default=3, help="for the other models")
     parser.add_argument("--epochs", type=int, help="a few, for a quick check")
     parser.add_argument("--copies", type=int, default=10, help="of NEU, for the memory part")
     options = parser.parse_args()

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from nnfit.data.dataset import Store
 from nnfit.data.folds import Fold, Split, spread
 from nnfit.networks.dense import flattening
-from nnfit.objectives.scores import decode
+from nnfit.objectives.scores import average_prediction, decode
 from nnfit.spec import Images, Pairs, Spec, Tabular, Tokens, rows_at_once
 
 MOST_VALUES = 2**24  # of dense features; more rows than that would hardly move a linear fit
@@ -61,16 +61,9 @@ class Baseline:
         """Held-out predictions that ignore the inputs: each fold's mean, or its class shares."""
         by_fold = []
         for fold in self.split.folds:
-            columns = zip(
-                fold.dataset.targets, fold.dataset.rows.targets[fold.train].T, strict=True
-            )
-            means = [
-                (y.long().bincount(minlength=t.width).double() + 0.5) / (len(y) + t.width / 2)
-                if t.classes
-                else y.mean()[None]
-                for t, y in columns
-            ]
-            by_fold.append(torch.cat(means).expand(len(fold.val), -1))
+            seen = fold.dataset.rows.targets[fold.train]
+            mean = average_prediction(seen, fold.dataset.spec, prior=0.5)
+            by_fold.append(mean.expand(len(fold.val), -1))
         return torch.cat(by_fold)
 
 

@@ -13,7 +13,7 @@ from nnfit.diagnostics.findings import diagnose
 from nnfit.diagnostics.remedies import Remedies, firm_decay
 from nnfit.experiment.plan import Plan, Study
 from nnfit.experiment.smoother import smooth
-from nnfit.objectives.scores import score
+from nnfit.objectives.scores import average_prediction, score
 from nnfit.recipe import Recipe
 from nnfit.record import Finding, Record, Scores
 from nnfit.spec import Spec, Tabular, Tokens
@@ -111,13 +111,7 @@ def _smoother_scores(study: Study) -> tuple[Scores, Scores, int] | None:
 
 
 def _of_average(targets: Tensor, spec: Spec) -> Scores:
-    means = [
-        y.long().bincount(minlength=target.width).double() / len(y)
-        if target.classes
-        else y.mean()[None]
-        for target, y in zip(spec.targets, targets.T, strict=True)
-    ]
-    return score(torch.cat(means).expand(len(targets), -1), targets, spec)
+    return score(average_prediction(targets, spec).expand(len(targets), -1), targets, spec)
 
 
 @lru_cache(maxsize=16)

@@ -26,6 +26,17 @@ def decode(outputs: Tensor, center: Tensor, scale: Tensor, spec: Spec) -> Tensor
     return torch.cat(parts, dim=-1)
 
 
+def average_prediction(targets: Tensor, spec: Spec, prior: float = 0.0) -> Tensor:
+    """Each target's mean, or its class shares with `prior` rows added to every class: (out,)."""
+    means = [
+        (y.long().bincount(minlength=t.width).double() + prior) / (len(y) + prior * t.width)
+        if t.classes
+        else y.mean()[None]
+        for t, y in zip(spec.targets, targets.T, strict=True)
+    ]
+    return torch.cat(means)
+
+
 def row_losses(predictions: Tensor, targets: Tensor, spec: Spec) -> Tensor:
     """Squared error or log loss: (..., N, out_features), (N, len(targets)) -> (..., N).
 

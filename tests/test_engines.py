@@ -1,5 +1,8 @@
 import shutil
-from functools import partial
+from collections import Counter
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -22,6 +25,7 @@ from nnfit.training.stacked import compiler
 from nnfit.training.stacked.engine import fit_stacked
 from nnfit.training.stacked.flat import KeyedDropout
 from nnfit.training.stacked.graphs import quick_tanh, trace
+from nnfit.training.stacked.stacks import STACK_JOBS, form_stacks, seconds
 from nnfit.training.standard import fit_standard
 
 EXACT = "trainer.precision=64", "trainer.max_epochs=200", "validation=none"
@@ -167,6 +171,37 @@ def test_the_quick_forms_of_tanh_and_bmm_match_the_plain_ones():
         assert_close(quick(x).double(), x.double().tanh(), atol=4e-7, rtol=0)
     a, b = torch.randn(2, 256, 128), torch.randn(2, 128, 128)
     assert_close(trace(torch.bmm, [a, b])(a, b), a @ b, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("sizes", [(3, 5, 1), (20, 7, 24), (8, 32, 64), (128, 256, 128)])
+def test_a_traced_product_is_right_when_its_transpose_is_folded_in(sizes):
+    def flat_gradient(x, errors):
+        return torch.bmm(x.mT, errors).mT.flatten(1)
+
+    inputs, rows, outputs = sizes
+    x, errors = torch.randn(2, rows, inputs), torch.randn(2, rows, outputs)
+    graph = trace(flat_gradient, [torch.zeros_like(x), torch.zeros_like(errors)])
+    assert_close(graph(x, errors), flat_gradient(x, errors), atol=1e-3, rtol=0)
+
+
+@cache
+def job_of_width(width):
+    return job_for(f"model.width={width}", "validation=none")
+
+
+@given(st.lists(st.integers(1, 600), min_size=1, max_size=4), st.integers(1, 16))
+def test_stacks_hold_every_job_once_and_none_keeps_the_other_workers_waiting(counts, workers):
+    groups = [
+        [replace(job_of_width(8 << power), seed=seed) for seed in range(count)]
+        for power, count in enumerate(counts)
+    ]
+    stacks = [stack.jobs for stack in form_stacks(list(chain(*groups)), workers)]
+    assert Counter(chain(*stacks)) == Counter(chain(*groups))
+    share = sum(map(seconds, groups)) / workers
+    for jobs in stacks:
+        assert len({job.recipe.architecture for job in jobs}) == 1
+        assert len(jobs) <= STACK_JOBS
+        assert seconds(jobs) <= 1.3 * share + seconds(jobs[:1])
 
 
 def test_keyed_dropout_drops_its_share_afresh_for_each_key():

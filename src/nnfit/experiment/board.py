@@ -47,7 +47,7 @@ class Board:
             self._start()
         self._catch_up(result.book)
         log, metrics, step = self._log, result.record.metrics, result.record.history.steps[-1]
-        if graph := _graph(result.book.job):
+        if graph := network_graph(result.book.job):
             log.graph(graph)
         settings = _settings(plan, result.record)
         settings |= {key: value for key, value in swept.items() if key not in settings}
@@ -108,7 +108,7 @@ def _as_markdown(record: Record) -> str:
     return "\n".join(f"    {part}" for line in lines for part in line.splitlines() or [""])
 
 
-def _graph(job: Job) -> GraphDef | None:
+def network_graph(job: Job) -> GraphDef | None:
     """Traced once for each architecture. A network that cannot be traced goes without."""
     from torch.utils.tensorboard._pytorch_graph import graph
 

@@ -72,7 +72,7 @@ def _errors(study: Study, record: Record) -> Errors:
     average = measure.of(_average_scores(study))
     held_out_rows = len(study.split.held_out) if study.split.folds else 0
     trials = [(record.baseline_name, line["val"], held_out_rows)] if held_out_rows else []
-    if smoothed := _smoother_scores(study):
+    if smoothed := smoother_scores(study):
         # As a share of the average's error on the same sample, which cancels most of its luck.
         left, whole = measure.of(smoothed[0]), measure.of(smoothed[1])
         trials.append(("kernel smoother", average * left / (whole or 1), smoothed[2]))
@@ -102,7 +102,7 @@ def _average_scores(study: Study) -> Scores:
 
 
 @lru_cache(maxsize=16)
-def _smoother_scores(study: Study) -> tuple[Scores, Scores, int] | None:
+def smoother_scores(study: Study) -> tuple[Scores, Scores, int] | None:
     """The smoother's scores on its sample, the average's, and the size of the sample."""
     if (smoothed := smooth(study.split.kept)) is None:
         return None

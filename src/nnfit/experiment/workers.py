@@ -5,6 +5,7 @@ all its memory back at the end, and takes no other piece with it if it dies.
 """
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -105,6 +106,7 @@ def _work(piece: Work, report: Report, outbox: Connection, parent: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         return
+    gc.freeze()  # a collection would visit, and so copy, every object that it inherited
     # One thread: the other cores have their own work, and OpenMP's pool does not survive a fork.
     torch.set_num_threads(1)
     interrupts.install(held=False)

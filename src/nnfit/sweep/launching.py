@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -32,8 +31,6 @@ class Executor(Protocol):
 class Sweep:
     def __init__(self, loader: ConfigLoader, config: DictConfig, executor: Executor) -> None:
         setup_globals()
-        # Once here, or every forked worker would spend 0.1 s importing it for the model's graph.
-        import_module("torch.utils.tensorboard")
         self.compose, self.planner, self.executor = Composer(loader, config), Planner(), executor
         self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
         self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 
 from nnfit.errors import UserError
+from nnfit.experiment.board import network_graph
+from nnfit.experiment.diagnosis import smoother_scores
+from nnfit.experiment.plan import Plan
 from nnfit.experiment.workers import Report, Work, spread_over, usable_cores
 from nnfit.sweep.tasks import Task
+from nnfit.training.session import threads
 
 
 class Cores:
@@ -17,8 +22,19 @@ class Cores:
     def execute(self, tasks: Sequence[Task], report: Report) -> None:
         # CUDA does not survive a fork, and a run on several devices starts its own processes.
         forks = all(task.runs[0].plan.jobs[0].hardware.is_one_cpu for task in tasks)
+        if forks and tasks:
+            _warm_up(tasks[0].runs[0].plan)
         pieces = [Work(task.execute, len(task.runs), partial(_died, task)) for task in tasks]
         spread_over(self.workers if forks else 1, pieces, report)
+
+
+def _warm_up(plan: Plan) -> None:
+    """Do once, here, what would take every worker 0.1 s the first time."""
+    import_module("torch.utils.tensorboard")
+    if plan.engine == "stacked":  # small, and none of the user's code
+        with threads(1):
+            network_graph(plan.jobs[0])
+            smoother_scores(plan.study)
 
 
 def _died(task: Task, code: int) -> None:

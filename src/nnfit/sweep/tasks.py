@@ -15,7 +15,7 @@ from nnfit.runs.folder import LAUNCH, is_finished
 from nnfit.training.logbook import Logbook
 from nnfit.training.session import Session
 from nnfit.training.stacked.engine import fit_stacked
-from nnfit.training.stacked.stacks import form_stacks
+from nnfit.training.stacked.stacks import form_stacks, seconds
 
 TRAINING = 0.8  # of the progress bar; writing the folders takes the rest
 
@@ -72,8 +72,8 @@ class Task:
                 sound.remove(run)
                 _announce(run, f"diverged by step {run.books[0].diverged_at:,}")
 
-        seconds = self.runs[0].plan.config.trainer.checkpoint_seconds
-        session = Session(self.checkpoint, seconds, tick)
+        every = self.runs[0].plan.config.trainer.checkpoint_seconds
+        session = Session(self.checkpoint, every, tick)
         fit_stacked(books, session, self.compile)
         for run in runs:
             run.log(*session.notes)
@@ -109,7 +109,7 @@ def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Tas
 
 
 def _seconds(task: Task) -> float:
-    return sum(job.steps * job.step_seconds for run in task.runs for job in run.plan.jobs)
+    return seconds([job for run in task.runs for job in run.plan.jobs])
 
 
 def _is_disk_full(error: Exception) -> bool:

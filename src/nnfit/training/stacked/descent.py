@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import grad
 from torch.func import vmap
 from torch.fx import GraphModule
+from torch.nn.functional import embedding
 
 from nnfit.data.batches import mix
 from nnfit.optim.rules import RULES, Settings, clipped
@@ -104,7 +105,7 @@ class Descent:
         *state, limits, rows, factors = arguments[: self.rule.slots + 4]
         extras = list(arguments[self.rule.slots + 4 :])
         if self.shuffled:
-            rows = rows[extras.pop(0)]
+            rows = embedding(extras.pop(0), rows)
 
         named = {
             name: view.detach().requires_grad_() for name, view in self.flat.named(state[0]).items()

@@ -23,7 +23,7 @@ from nnfit.training.stacked.second_order import SecondOrder
 
 BLOCK_SECONDS = 0.5  # about the longest that a signal or a diverged loss goes unnoticed
 BLOCK_STEPS = 256
-SCORED_AT_ONCE = 2**22  # activations
+SCORED_AT_ONCE = 2**20  # activations. More would be fresh memory from the system at every look
 
 
 def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = False) -> None:

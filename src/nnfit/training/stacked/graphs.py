@@ -11,12 +11,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 aten = torch.ops.aten
 
 WIDE = 2**21  # multiply-adds of one member's product, from which oneDNN repays its set-up
+FULL_ROW = 16  # a product with fewer columns leaves vector registers part empty, and is slow
 
 _MINUS_ONE = torch.tensor(-1.0)
 
@@ -27,11 +30,16 @@ def trace(function: Callable, example: Sequence[Tensor], members_last: bool = Fa
         # The backward pass starts from ones_like(loss), which would keep the loss itself alive.
         aten.ones_like.default: lambda x, **_: torch.ones(x.shape, dtype=x.dtype, device=x.device),
     }
-    graph = make_fx(lambda *tensors: function(*tensors), swaps)(
-        *(tensor.clone() for tensor in example)
-    )
-    for node in graph.graph.find_nodes(op="call_function", target=aten.detach.default):
-        node.replace_all_uses_with(node.args[0])
+    copies = [tensor.clone() for tensor in example]
+    # Without a mode to share, every node makes its own, which is half the cost of tracing.
+    with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))):
+        graph = make_fx(lambda *tensors: function(*tensors), swaps)(*copies)
+    for node in graph.graph.nodes:
+        if _does_nothing(node):
+            node.replace_all_uses_with(node.all_input_nodes[0])
+    graph.graph.eliminate_dead_code()
+    for node in _calls(graph, aten.transpose.int):
+        _fold_transpose(node)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return graph
@@ -39,7 +47,7 @@ def trace(function: Callable, example: Sequence[Tensor], members_last: bool = Fa
 
 def with_quick_tanh(graph: GraphModule) -> GraphModule:
     """Swap tanh(x) for 2 sigmoid(2x) - 1, which is as exact and several times as fast on a CPU."""
-    for node in graph.graph.find_nodes(op="call_function", target=aten.tanh.default):
+    for node in _calls(graph, aten.tanh.default):
         if node.meta["val"].is_cpu and node.meta["val"].element_size() >= 4:
             node.target = quick_tanh
     graph.recompile()
@@ -57,6 +65,33 @@ def laid_out(values: Tensor, members_last: bool, axis: int = 0) -> Tensor:
     if not members_last:
         return values.clone(memory_format=torch.contiguous_format)
     return values.movedim(axis, -1).clone(memory_format=torch.contiguous_format).movedim(-1, axis)
+
+
+def _calls(graph: GraphModule, target: Callable) -> list[Node]:
+    return graph.graph.find_nodes(op="call_function", target=target)
+
+
+def _does_nothing(node: Node) -> bool:
+    if node.target is aten.view.default:
+        return node.meta["val"].shape == node.all_input_nodes[0].meta["val"].shape
+    scales_bias = node.target is aten.mul.Scalar and node.args[1] == 1  # how vmap writes addmm
+    return scales_bias or node.target is aten.detach.default
+
+
+def _fold_transpose(node: Node) -> None:
+    """(a b)' = b' a'. A weight's gradient is traced as the first, which is then slow to copy."""
+    (product,) = node.all_input_nodes
+    if product.target not in (aten.bmm.default, torch.ops.nnfit.wide_product.default):
+        return
+    _, rows, columns = product.meta["val"].shape
+    if node.args[1:] != (1, 2) or len(product.users) > 1 or rows < min(columns, FULL_ROW):
+        return
+    with node.graph.inserting_before(product):
+        a, b = (node.graph.call_function(aten.transpose.int, (side, 1, 2)) for side in product.args)
+    product.args = b, a
+    for copy in [user for user in node.users if user.target is aten.clone.default]:
+        copy.replace_all_uses_with(node)
+    node.replace_all_uses_with(product)
 
 
 def _product(a: Tensor, b: Tensor, members_last: bool) -> Tensor | NotImplementedType:

@@ -101,6 +101,11 @@ def _into(buffers: list[Tensor], op: Any, args: tuple, kwargs: dict) -> Callable
         return partial(binding, *args, **kwargs, out=like)
     if op is aten.clone.default:
         return partial(buffers[0].copy_, args[0])
+    if op is aten.relu.default:
+        return partial(torch.clamp_min, args[0], 0, out=buffers[0])
+    if op is aten.embedding.default and buffers[0].is_contiguous() and args[1].is_contiguous():
+        table, rows = args[:2]
+        return partial(torch.index_select, table, 0, rows.view(-1), out=buffers[0].flatten(0, -2))
     if "grad_input" in op.overloadpacket.overloads() and len(buffers) == 1:
         return partial(op.overloadpacket.grad_input, *args, **kwargs, grad_input=buffers[0])
 

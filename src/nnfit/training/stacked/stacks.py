@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -16,6 +17,9 @@ STACK_JOBS = 256  # results are written stack by stack, so this also bounds what
 GPU_ROOM = 8  # times both limits: a GPU runs stacks one by one, and a narrow one leaves it idle
 # Estimated seconds of uncompiled training. Compiling saves about half, and first takes 10 s.
 COMPILE_FROM = 15.0
+STEP_SECONDS = 7e-5  # of a step, however few its members
+SET_UP_SECONDS = 0.2  # of a stack: tracing it, and looking at it as it trains
+SLIVER = 0.15  # of a worker's share. A smaller piece of a group would not repay its set-up
 
 
 @dataclass(frozen=True)
@@ -47,28 +51,48 @@ def form_stacks(jobs: Sequence[Job], workers: int = 1) -> list[Stack]:
     groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         groups[_signature(job)].append(job)
-    stacks = []
-    for group in groups.values():
-        first = group[0]
-        room = GPU_ROOM if first.hardware.accelerator == "cuda" else 1
-        most = min(max(room * STACK_BYTES // _bytes(first), 1), room * STACK_JOBS)
-        count = math.ceil(len(group) / most)
-        if len(groups) < workers or count > 1:
-            count = min(math.ceil(count / workers) * workers, len(group))
-        size = math.ceil(len(group) / count)
-        compile = _should_compile(first, len(group), min(workers, count))
-        stacks += [Stack(group[at : at + size], compile) for at in range(0, len(group), size)]
+    stacks, filled = [], 0.0  # in workers' shares of all the work
+    share = sum(map(seconds, groups.values())) / workers
+    for group in sorted(groups.values(), key=seconds):
+        length = seconds(group) / share
+        pieces = _for_memory(group, workers) or _for_balance(group, filled, filled + length)
+        compile = _should_compile(group[: math.ceil(len(group) / min(workers, len(pieces)))])
+        stacks += [Stack(piece, compile) for piece in pieces]
+        filled += length
     return stacks
 
 
-def _should_compile(job: Job, jobs: int, workers: int) -> bool:
-    """By the size of the work alone. Were a warm cache to count, a command could round one way
-    today and another tomorrow."""
+def seconds(jobs: Sequence[Job]) -> float:
+    """A rough time for these jobs as one uncompiled stack."""
+    return SET_UP_SECONDS + jobs[0].steps * (STEP_SECONDS + sum(job.step_seconds for job in jobs))
+
+
+def _for_memory(group: list[Job], workers: int) -> list[list[Job]] | None:
+    """Equal stacks, which can share a compiled step. None if one stack holds the whole group."""
+    room = GPU_ROOM if group[0].hardware.accelerator == "cuda" else 1
+    most = min(max(room * STACK_BYTES // _bytes(group[0]), 1), room * STACK_JOBS)
+    if len(group) <= most:
+        return None
+    size = math.ceil(len(group) / (math.ceil(len(group) / most / workers) * workers))
+    return [group[at : at + size] for at in range(0, len(group), size)]
+
+
+def _for_balance(group: list[Job], start: float, stop: float) -> list[list[Job]]:
+    """The groups lie end to end, and are cut at whole numbers, where a worker's share is full."""
+    ends = range(math.ceil(start + SLIVER), math.floor(stop - SLIVER) + 1)
+    cuts = {round((end - start) / (stop - start) * len(group)) for end in ends}
+    return [group[a:b] for a, b in pairwise(sorted({0, *cuts, len(group)}))]
+
+
+def _should_compile(share: Sequence[Job]) -> bool:
+    """By the size of one worker's share alone. Were a warm cache to count, a command could round
+    one way today and another tomorrow."""
+    job = share[0]
     if job.hardware.accelerator != "cpu" or job.recipe.optimizer.name == "lm":
         return False
     if job.hardware.compile is not None:
         return job.hardware.compile
-    return job.steps * (7e-5 + jobs * job.step_seconds / workers) >= COMPILE_FROM
+    return seconds(share) >= COMPILE_FROM
 
 
 def _signature(job: Job) -> Hashable:

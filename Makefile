@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt
-BENCHMARKS := thermometer throughput accuracy tables diagnosis recording modalities search faults gpu
+BENCHMARKS := thermometer throughput accuracy tables commands diagnosis recording modalities search faults gpu
 
 .PHONY: setup train test lint bench peers
 
@@ -29,13 +29,15 @@ bench: setup peers
 	set -e; for name in $(BENCHMARKS); do echo "## $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 # Peers live apart from .venv: they bring SciPy, which slows every `import lightning` by a second.
-peers: .peers/jax .peers/tables
+peers: .peers/jax/.installed .peers/tables/.installed
 
-.peers/jax:
-	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet jax optax
+.peers/jax/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) jax==0.10.2 optax==0.2.9
+	touch $@
 
-.peers/tables:
-	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet torch==2.13.0
-	$@/bin/pip install --quiet pytabkit scikit-surprise
+.peers/tables/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) torch
+	$(@D)/bin/python $(PIP) pytabkit==1.8.0 scikit-learn==1.9.1 scikit-surprise==1.1.5
+	touch $@

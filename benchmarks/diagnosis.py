@@ -1,6 +1,6 @@
 """Does the diagnosis name a planted fault, leave a healthy run alone, and give advice that works?
 
-    python benchmarks/diagnosis.py [--data DIR] [--half reporting|tuning] [--seed N]
+    python benchmarks/diagnosis.py [--half reporting|tuning] [--seed N]
 
 Thresholds may be set on the tuning half only. A seed draws new weights, splits and tables.
 """
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 
 from diagnosis_cases import HALVES, HEALTHY, Case, cases, command, generate
+from harness import DATA
 from nnfit.experiment.composing import compose
 from nnfit.experiment.plan import Planner
 from nnfit.experiment.results import conclude
@@ -88,7 +89,6 @@ def report(trials: list[Trial]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--half", choices=HALVES, default="reporting")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -98,7 +98,7 @@ def main() -> None:
         generate(Path(folder), options.seed)
         report(
             [
-                attempt(planner, case, command(case, options.data, Path(folder), options.seed))
+                attempt(planner, case, command(case, DATA, Path(folder), options.seed))
                 for case in cases()
                 if case.half == options.half
             ]

@@ -1,4 +1,4 @@
-"""What recording adds to a run of ten seconds or more, on each engine.
+"""What the hooks and the diagnosis add to a run of ten seconds or more, on each engine.
 
     python benchmarks/recording.py [--repeats N] [--seconds S]
 
@@ -10,7 +10,9 @@ import argparse
 import statistics
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -34,7 +36,8 @@ def write_table(path: Path) -> None:
 
 def seconds(overrides: list[str], epochs: int, record: bool) -> float:
     composed, _ = compose([*overrides, f"trainer.max_epochs={epochs}", f"trainer.record={record}"])
-    with tempfile.TemporaryDirectory() as folder:
+    undiagnosed = patch("nnfit.experiment.results.findings_for", return_value=[])
+    with tempfile.TemporaryDirectory() as folder, nullcontext() if record else undiagnosed:
         start = time.perf_counter()
         train_one(composed, Path(folder) / "run", quiet=True)
         return time.perf_counter() - start
@@ -51,10 +54,10 @@ def long_enough(overrides: list[str], least: float) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=LEAST_SECONDS)
     options = parser.parse_args()
-    print("| Engine | Epochs | trainer.record=false (s) | true (s) | Added | Range over pairs |")
+    print("| Engine | Epochs | Without (s) | With (s) | Added | Range over pairs |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         write_table(path := Path(folder) / "table.csv")

@@ -36,12 +36,12 @@ FIXED = [
 ]
 
 
-def ours(options, seed, *overrides):
+def ours(options, seed):
     """Seconds, and the lowest held-out RMSE."""
     search = ["hydra/sweeper=optuna", f"hydra.sweeper.n_trials={options.trials}", *RANGES]
     run = [f"trainer.max_epochs={options.epochs}", f"seed={seed}", f"hydra.sweeper.seed={seed}"]
     with tempfile.TemporaryDirectory() as folder:
-        command = [*TRAIN, "-m", *search, *FIXED, *run, *overrides, f"hydra.sweep.dir={folder}/out"]
+        command = [*TRAIN, "-m", *search, *FIXED, *run, f"hydra.sweep.dir={folder}/out"]
         seconds = timed(command, env={"XDG_CACHE_HOME": f"{folder}/cache"}).seconds
         return seconds, float(pd.read_csv(Path(folder, "out", "leaderboard.csv")).val_rmse.min())
 
@@ -58,12 +58,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--epochs", type=int, default=100)
-    parser.add_argument("--seeds", type=int, default=1, help="searches to average on each side")
+    parser.add_argument("--seeds", type=int, default=3, help="searches to average on each side")
     options = parser.parse_args()
     searches = {
         "Optuna and a bare loop": lambda seed: peer(options, seed),
         "nnfit": lambda seed: ours(options, seed),
-        "nnfit, trainer.record=false": lambda seed: ours(options, seed, "trainer.record=false"),
     }
     means = {
         name: [fmean(column) for column in zip(*map(search, range(options.seeds)), strict=True)]

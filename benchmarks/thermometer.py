@@ -25,7 +25,8 @@ def sweep(seeds, cache, *overrides):
 def main():
     timed(TRAIN)  # fills the disk cache and Python's bytecode cache, for both sides
     ours = [timed([*TRAIN, "optimizer=adam"]) for _ in range(5)]
-    stock, seconds = timed(STOCK), median(each.seconds for each in ours)
+    _, stock, _ = sorted(timed(STOCK) for _ in range(3))
+    seconds = median(each.seconds for each in ours)
     print_table(
         ["One run", "Seconds", "Peak MB", "Speed-up"],
         [

@@ -149,3 +149,15 @@ def test_top_lists_each_users_best_unrated_items(train, paths, tmp_path):
     users.write_text("u3\nu5\n")  # with no header, the first line is a user too
     assert predict(folder, users, "top=1").user.tolist() == ["u3", "u5"]
     assert predict(folder, paths["ratings"], "top=1").user.tolist() == list(ratings.user.unique())
+
+
+@pytest.mark.parametrize("design", ["model.replicas=2", "model.width=[8,4] model.norm=batch"])
+def test_top_agrees_with_predicting_every_pair(train, paths, design):
+    options = "data=ratings", f"data.path={paths['ratings']}", "validation=none"
+    folder = train(*options, "trainer.max_epochs=3", *design.split()).folder
+    listed = predict(folder, paths["ratings"], "top=999")
+    ratings = pd.read_csv(paths["ratings"])
+    assert listed.merge(ratings, on=["user", "item"]).empty
+    pairs = ratings.user.nunique() * ratings.item.nunique()
+    assert len(listed) == pairs - len(ratings.drop_duplicates(["user", "item"]))
+    assert listed.groupby("user").prediction.diff().max() < 1e-6

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import nnfit
 from nnfit.cli import run
+from nnfit.data import synthetic
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
 
@@ -126,3 +127,27 @@ def test_a_network_that_cannot_be_traced_is_refused_at_export(write, train, capf
     assert run(["export", f"run={folder}", "output=net.pt2", "model.source=mynet.Net"]) == 2
     assert "cannot be exported" in capfd.readouterr().err
     assert not Path("net.pt2").exists()
+
+
+FACTORS = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, users, items):
+        super().__init__()
+        self.user, self.item = nn.Embedding(users, 4), nn.Embedding(items, 4)
+
+    def forward(self, pairs):
+        return (self.user(pairs[:, 0]) * self.item(pairs[:, 1])).sum(dim=1, keepdim=True)
+"""
+
+
+def test_top_ranks_items_with_the_users_own_network(train, write):
+    write(FACTORS)
+    synthetic.write_ratings(Path("stars.csv"), users=12, items=20, rows=120)
+    own = "model.source=mynet.Net"
+    folder = train("data=ratings", "data.path=stars.csv", own, "trainer.max_epochs=1").folder
+    assert run(["predict", f"run={folder}", "input=stars.csv", "output=top.csv", "top=3", own]) == 0
+    by_user = pd.read_csv("top.csv").groupby("user").prediction
+    assert by_user.size().tolist() == [3] * 12
+    assert by_user.is_monotonic_decreasing.all()

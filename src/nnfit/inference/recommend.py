@@ -1,20 +1,25 @@
 """Each user's best items among those that they have not rated."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
 from nnfit.data.dataset import Store
 from nnfit.errors import UserError
 from nnfit.inference.model import Model
+from nnfit.networks.recommender import Recommender
 from nnfit.runs.files import load_tensors, save_tensors
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 RATED = "rated.pt"  # beside the model, which itself holds no training rows
+PAIRS_AT_ONCE = 2**15  # scored together, whose activations should stay in the cache
+ROWS_AT_ONCE = 2**14  # written together
 
 
 def save_rated(pairs: Store, folder: Path, earlier: str | None = None) -> None:
@@ -37,27 +42,55 @@ def recommend(model: Model, run: Path, rows: Path, top: int) -> Iterator["DataFr
         raise UserError("top= needs a model that was trained with data=ratings.")
     if not (path := _beside(run)).exists():
         raise UserError(f"top= needs {path}, which lists what each user has rated.")
-    rated = load_tensors(path)["pairs"].long()
-    rated = rated[rated[:, 0].argsort()].T.contiguous()  # (2, N), by user
     # An item that only held-out rows name has no score of its own.
-    items = torch.arange(1, len(encoder.items) + 1)
-    items, done = items[scaler.items.known(items)], set()
+    items = scaler.items.known(torch.arange(len(encoder.items) + 1)).nonzero()[:, 0]
+    ranking = _Ranking(model, items, load_tensors(path)["pairs"].long(), top)
+    done: set[str] = set()
     for frame in encoder.read_users(rows):
-        for name, user in encoder.users_in(frame).items():
-            if name in done:
-                continue
-            done.add(name)
-            first, last = torch.searchsorted(rated[0], torch.tensor([user, user + 1]))
-            unrated = items[~torch.isin(items, rated[1, first:last])]
-            pairs = torch.stack([torch.full_like(unrated, user), unrated], dim=1)
-            scores = model.apply_to(pairs)[:, 0]
-            best = pairs[scores.topk(min(top, len(pairs))).indices]
-            names = [name] * len(best), [encoder.items[item - 1] for item in best[:, 1].tolist()]
-            listed = DataFrame(dict(zip(encoder.fields.names, names, strict=True)), dtype="str")
-            listed["rank"] = range(1, len(best) + 1)
-            yield with_predictions(model, listed, best)
+        users = [pair for pair in encoder.users_in(frame).items() if pair[0] not in done]
+        at_once = max(ROWS_AT_ONCE // ranking.top, 1)
+        for start in range(0, len(users), at_once):
+            names, codes = zip(*users[start : start + at_once], strict=True)
+            done.update(names)
+            who, ranks, best = ranking.best(torch.tensor(codes))
+            cells = [names[n] for n in who.tolist()], [encoder.items[n - 1] for n in best.tolist()]
+            listed = DataFrame(dict(zip(encoder.fields.names, cells, strict=True)), dtype="str")
+            listed["rank"] = ranks.numpy() + 1
+            yield with_predictions(model, listed, torch.stack([torch.tensor(codes)[who], best], 1))
     if not done:
         raise UserError(f"{rows} names no user. Give a column called {encoder.fields.names[0]}.")
+
+
+class _Ranking:
+    def __init__(self, model: Model, items: Tensor, rated: Tensor, top: int) -> None:
+        self.model, self.items, self.top = model, items, min(top, len(items))
+        users, chosen = rated[torch.isin(rated[:, 1], items)].T.contiguous()
+        self.raters, order = users.sort()
+        self.rated = torch.searchsorted(items, chosen[order])  # as positions in `items`
+        self.shortcuts = [n.against(items) for n in model.networks if isinstance(n, Recommender)]
+
+    def best(self, users: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each item that is listed: a position in `users`, its rank from 0, and its code."""
+        blocks = users.split(max(PAIRS_AT_ONCE // len(self.items), 1))
+        tops = [self._unrated_scores(block).topk(self.top) for block in blocks]
+        scores, places = map(torch.cat, zip(*tops, strict=True))
+        who, ranks = (scores != -math.inf).nonzero().T
+        return who, ranks, self.items[places[who, ranks]]
+
+    def _unrated_scores(self, users: Tensor) -> Tensor:
+        scores = self._scores(users)
+        spans = torch.searchsorted(self.raters, torch.stack([users, users + 1], dim=1))
+        for row, (first, last) in zip(scores, spans.tolist(), strict=True):
+            row[self.rated[first:last]] = -math.inf
+        return scores
+
+    def _scores(self, users: Tensor) -> Tensor:
+        """(users, items), rising with the prediction."""
+        if not self.shortcuts:  # the user's own network
+            return self.model.apply_to(torch.cartesian_prod(users, self.items)).view(len(users), -1)
+        known = self.model.scaler.get_submodule("users")(users)
+        parts = zip(self.shortcuts, self.model.parts, strict=True)
+        return torch.stack([scores(known) * part.share for scores, part in parts]).sum(dim=0)
 
 
 def _beside(run: Path) -> Path:

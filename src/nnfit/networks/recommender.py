@@ -1,7 +1,10 @@
 """A network for ratings: (B, 2) user and item codes -> (B, out_features)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from nnfit.networks.dropout import QuickDropout
 from nnfit.networks.layers import hidden_layers
@@ -32,6 +35,25 @@ class Recommender(nn.Module):
         biases = self.global_bias + self.user_bias(users) + self.item_bias(items)  # (B, 1)
         match = (user * item).sum(dim=1, keepdim=True)
         return biases + match + self.output_linear(self.mlp(torch.cat([user, item], dim=1)))
+
+    def against(self, items: Tensor) -> Callable[[Tensor], Tensor]:
+        """`forward` for every pair of some users and these items: (users,) -> (users, items).
+
+        The first layer's work on an item is done once, not for each user.
+        """
+        first, *rest = [*self.mlp, self.output_linear]
+        assert isinstance(first, nn.Linear)
+        on_user, on_item = first.weight.chunk(2, dim=1)
+        item, item_bias = self.item_embedding(items), self.global_bias + self.item_bias(items).T
+        from_item, head = linear(item, on_item, first.bias), nn.Sequential(*rest)
+
+        def scores(users: Tensor) -> Tensor:
+            user = self.user_embedding(users)
+            hidden = linear(user, on_user)[:, None] + from_item  # (users, items, width)
+            bent = head(hidden.flatten(0, 1)).view(len(users), len(items))
+            return torch.addmm(bent + item_bias + self.user_bias(users), user, item.T)
+
+        return scores
 
 
 class Lookup(nn.Embedding):

@@ -20,6 +20,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 import nnfit
 from nnfit.cli import main, run
+from nnfit.experiment.composing import Composed
 from nnfit.experiment.plan import Planner
 from nnfit.runs.claims import claimed
 from nnfit.runs.files import load_tensors, save_tensors
@@ -365,6 +366,35 @@ def test_a_config_dir_is_named_again_and_must_not_have_changed(refused, capfd):
     mine.write_text(mine.read_text().replace("6", "5"))
     assert run(hint) == 0
     assert json.loads(Path("out/metrics.json").read_text())["parameters"] == 16
+
+
+def test_the_model_that_a_run_starts_from_must_not_have_changed(refused):
+    for seed in (0, 1):
+        assert run(["train", *QUICK, f"seed={seed}", f"hydra.run.dir=base{seed}"]) == 0
+    arguments = ["train", *QUICK, "model.start_from=base0", "hydra.run.dir=out"]
+    assert suffer(arguments, in_training(ctrl_c)) == 130
+    original = Path("base0/model.pt").read_bytes()
+    shutil.copy("base1/model.pt", "base0")
+    assert "model.start_from=base0 has changed" in refused("resume=out")
+    Path("base0/model.pt").write_bytes(original)
+    assert run(["train", "resume=out"]) == 0
+
+
+def test_a_run_begun_before_a_key_was_added_resumes(monkeypatch):
+    from_trees = Composed.from_trees
+
+    def without_the_key(tree, hydra):
+        del tree["model"]["pool"]
+        return from_trees(tree, hydra)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Composed, "from_trees", without_the_key)
+        assert suffer(["train", *QUICK, "hydra.run.dir=out"], in_training(ctrl_c)) == 130
+    assert "pool" not in Path("out/.hydra/config.yaml").read_text()
+    launch = json.loads(Path("out/launch.json").read_text())
+    del launch["origin"]
+    Path("out/launch.json").write_text(json.dumps(launch))
+    assert run(["train", "resume=out"]) == 0
 
 
 def test_a_run_on_a_frame_says_that_it_cannot_be_resumed(refused):

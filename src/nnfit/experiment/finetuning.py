@@ -1,6 +1,7 @@
 """Starting from an earlier run's weights, and freezing layers."""
 
 import dataclasses
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ from nnfit.data.dataset import Dataset
 from nnfit.errors import UserError
 from nnfit.inference.model import Model, Part
 from nnfit.recipe import Architecture
+from nnfit.runs.folder import MODEL
 from nnfit.spec import Images, Target
 
 HEADS = ("output_linear.", "heads.")
@@ -85,16 +87,26 @@ def _adapt_(config: Config, dataset: Dataset, network: nn.Module) -> None:
         raise UserError(f"The targets differ, so {fresh[0]} is new. Take it out of model.freeze.")
 
 
+def origin_checksum(config: Config) -> str:
+    """Of the model that the run starts from, or empty if there is none."""
+    return _opened(config)[1] if config.model.start_from else ""
+
+
 def _earlier(config: Config) -> Model:
+    return _opened(config)[0]
+
+
+def _opened(config: Config) -> tuple[Model, str]:
     run = Path(config.model.start_from or "").expanduser().resolve()
     if not run.exists():
         raise UserError(f"model.start_from={config.model.start_from} does not exist.")
-    return _open(run, config.model.source, run.stat().st_mtime_ns)
+    file = run if run.is_file() else run / MODEL
+    return _open(run, file, config.model.source, file.exists() and file.stat().st_ctime_ns)
 
 
 @lru_cache(maxsize=4)
-def _open(run: Path, source: str | None, _changed_at: int) -> Model:
-    return Model.load(run, source)
+def _open(run: Path, file: Path, source: str | None, _changed_at: int) -> tuple[Model, str]:
+    return Model.load(run, source), f"{zlib.crc32(file.read_bytes()):08x}"
 
 
 def _asked(config: Config) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from nnfit.data.dataset import Dataset
 from nnfit.data.folds import Split, split
 from nnfit.errors import UserError
 from nnfit.experiment.baselines import Baseline
-from nnfit.experiment.finetuning import adaptation, continued, in_earlier_terms
+from nnfit.experiment.finetuning import adaptation, continued, in_earlier_terms, origin_checksum
 from nnfit.experiment.recipes import leaves_the_choice, recipes_for
 from nnfit.spec import Images, Tabular
 from nnfit.training import team
@@ -59,6 +59,7 @@ class Plan:
     jobs: list[Job]
     engine: str
     reason: str  # for the engine
+    origin: str = ""  # a checksum of the model that the jobs start from
 
     @property
     def may_choose_line(self) -> bool:
@@ -93,7 +94,7 @@ class Planner:
             jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
         for job in jobs:
             _check(job)
-        return Plan(config, study, jobs, *_engine(config, jobs))
+        return Plan(config, study, jobs, *_engine(config, jobs), origin_checksum(config))
 
     def _study(self, config: Config) -> Study:
         rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from nnfit.errors import UserError
 from nnfit.experiment.board import Board
-from nnfit.experiment.composing import Composed
+from nnfit.experiment.composing import Composed, Tree
 from nnfit.experiment.illustration import illustrate
 from nnfit.experiment.plan import Plan
 from nnfit.experiment.results import Result, conclude, describe
@@ -43,12 +46,20 @@ class Run:
         if not (self.folder / files.LAUNCH).exists():
             return
         launch = files.read_launch(self.folder)
+        if launch.origin not in ("", self.plan.origin):
+            raise UserError(
+                f"The model in model.start_from={self.plan.config.model.start_from} has changed "
+                f"since {self.folder} was started, so it cannot be resumed. "
+                "Restore that model, or start a new run."
+            )
         if launch.data not in ("", self.plan.study.checksum):
             raise UserError(
                 f"The data has changed since {self.folder} was started, so it cannot be resumed. "
                 "Restore the data, or start a new run."
             )
-        if launch.settings not in ("", self._settings):
+        if launch.settings not in ("", self.checksums["settings"]) and (
+            launch.settings != self._settings(_without_new_keys(self.composed.tree, self.folder))
+        ):
             raise UserError(
                 f"The settings have changed since {self.folder} was started, through a config "
                 "file, an interpolation or another version of nnfit, so it cannot be resumed. "
@@ -56,13 +67,17 @@ class Run:
             )
 
     @cached_property
-    def _settings(self) -> str:
+    def checksums(self) -> dict[str, str]:
+        """Of all that the result depends on, as a `Launch` keeps them."""
+        settings = self._settings(self.composed.tree)
+        return {"data": self.plan.study.checksum, "settings": settings, "origin": self.plan.origin}
+
+    def _settings(self, tree: Tree) -> str:
         recipes = [job.recipe for job in self.plan.jobs]
-        return f"{zlib.crc32(repr([self.composed.tree | {'resume': None}, recipes]).encode()):08x}"
+        return f"{zlib.crc32(repr([tree | {'resume': None}, recipes]).encode()):08x}"
 
     def begin(self) -> None:
-        checksums = {"data": self.plan.study.checksum, "settings": self._settings}
-        self.composed.write(self.folder, from_frame=self.from_frame, **checksums)
+        self.composed.write(self.folder, from_frame=self.from_frame, **self.checksums)
         for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
             (self.folder / name).unlink(missing_ok=True)
         self._board = Board(self.folder)
@@ -120,6 +135,21 @@ class Run:
     @property
     def command(self) -> str:
         return shlex.join(["nnfit", "train", *self.composed.overrides])
+
+
+def _without_new_keys(tree: Tree, folder: Path) -> Tree:
+    """Less the unset keys that the folder's own config lacks: a later nnfit has added them."""
+
+    def pruned(now: Any, then: Any) -> Any:
+        if not (isinstance(now, dict) and isinstance(then, dict)):
+            return now
+        kept = (key for key in now if key in then or now[key] is not None)
+        return {key: pruned(now[key], then.get(key)) for key in kept}
+
+    try:
+        return pruned(tree, yaml.safe_load((folder / files.HYDRA / "config.yaml").read_bytes()))
+    except (OSError, yaml.YAMLError):
+        return tree
 
 
 def log(folder: Path, lines: Sequence[str]) -> None:

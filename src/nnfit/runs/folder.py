@@ -36,9 +36,11 @@ class Launch(Struct):
     multirun: bool = False
     config_dir: str | None = None
     from_frame: bool = False  # the rows came from the caller's memory
-    # Checksums of a run's rows and of its config and recipes. Empty until the rows are read.
+    # Checksums of a run's rows, of its config and recipes, and of the model that it starts from.
+    # Empty until the rows are read.
     data: str = ""
     settings: str = ""
+    origin: str = ""
     format: int = FORMAT
 
     @property

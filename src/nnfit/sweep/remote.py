@@ -27,11 +27,13 @@ class Unplanned(NamedTuple):
     folder: Path
     composed: Composed
     swept: Mapping[str, str]
-    checksum: str
+    checksums: Mapping[str, str]
 
     def planned(self, planner: Planner) -> Run:
         plan = planner.plan(self.composed.config)
-        if plan.study.checksum != self.checksum:
+        if plan.origin != self.checksums["origin"]:
+            raise UserError("The model in model.start_from has changed since the sweep started.")
+        if plan.study.checksum != self.checksums["data"]:
             raise UserError("The worker read other data than the sweep was started on.")
         return Run(self.folder, self.composed, plan, self.swept)
 
@@ -46,7 +48,7 @@ class Ticket:
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        runs = [Unplanned(r.folder, r.composed, r.swept, r.plan.study.checksum) for r in task.runs]
+        runs = [Unplanned(r.folder, r.composed, r.swept, r.checksums) for r in task.runs]
         return cls(runs, task.checkpoint, task.compile)
 
     def execute(self, planner: Planner) -> None:
@@ -63,7 +65,7 @@ class Ticket:
     def fail(self, cause: str) -> None:
         for run in self.runs:
             if not is_finished(run.folder):
-                run.composed.write(run.folder, data=run.checksum)
+                run.composed.write(run.folder, **run.checksums)
                 abandon(run.folder, "failed", "none", cause)
 
 

@@ -60,3 +60,8 @@ def test_validation_follows_the_size(count, name):
 def test_one_group_is_too_few():
     with pytest.raises(UserError, match="too few"):
         split(dataset(10, groups=torch.zeros(10)), Validation("auto"))
+
+
+@pytest.mark.parametrize(("source", "key"), [("images", "group"), ("thermometer", "time")])
+def test_a_source_without_columns_refuses_to_split_by_one(train, source, key):
+    assert f"data.{key} names a column" in train(f"data={source}", f"+data.{key}=a", code=2).err

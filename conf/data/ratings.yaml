@@ -11,3 +11,6 @@ data:
   user: null
   item: null
   augment: true
+  dayfirst: null
+  group: null  # rows that share this column's value stay in one fold
+  time: null  # hold out the latest rows by this column

@@ -4,6 +4,7 @@ import torch
 
 from nnfit import config
 from nnfit.data import text
+from nnfit.data.folds import split
 from nnfit.data.tokens import MOST_TOKENS, tokenize
 from nnfit.errors import UserError
 
@@ -102,3 +103,12 @@ def test_too_many_texts_are_refused(load, monkeypatch):
     monkeypatch.setattr(text, "MOST_ROWS", 4)
     with pytest.raises(UserError, match="more than 4 texts"):
         load()
+
+
+def test_texts_of_one_group_stay_on_one_side_of_the_split(load):
+    rows = [f"{row},{author}" for author in "abcdefgh" for row in ROWS]
+    dataset = load([",unlabelled,a", *rows], "mood,review,author", target="mood", group="author")
+    [fold] = split(dataset, config.Validation("auto")).folds
+    assert len(fold.val) == len(ROWS)
+    assert len(set((fold.val // len(ROWS)).tolist())) == 1
+    assert ("author", "groups the rows") in dataset.columns

@@ -13,7 +13,8 @@ from pandas import DataFrame, Series
 from nnfit import config
 from nnfit.data.dataset import Dataset, Encoder, Rows
 from nnfit.data.tables import Column, Layout, TableEncoder, encode_targets, read_table, read_targets
-from nnfit.data.tables.layout import listing, match_name
+from nnfit.data.tables.grouping import row_groups, row_times
+from nnfit.data.tables.layout import find_column, listing, match_name
 from nnfit.data.tables.limits import MIN_ROWS
 from nnfit.data.tables.reading import blaming
 from nnfit.errors import UserError
@@ -80,6 +81,12 @@ def load_fields(
         fields = Fields(tuple(roles.values()), tuple(frame), target_names, options.sheet)
         encoder = learn(fields, frame)
         rows = Rows(encoder.encode(frame), torch.from_numpy(answers))
+        groups, times = row_groups(frame, options), row_times(frame, options)
+        taken = {name: role for role, name in roles.items()} | dict.fromkeys(target_names, "target")
+        for key, use in (("group", "groups the rows"), ("time", "orders the rows")):
+            if (wanted := getattr(options, key)) is not None:
+                name = find_column(frame, wanted, f"data.{key}")
+                taken[name] = f"{taken[name]}; {use}" if name in taken else use
 
     test = None
     if options.test_path is not None:
@@ -90,9 +97,8 @@ def load_fields(
             frame, answers = answered(frame, answers, 1, "test rows", notes)
             test = Rows(encoder.encode(frame), torch.from_numpy(answers))
 
-    taken = {name: role for role, name in roles.items()} | dict.fromkeys(target_names, "target")
     columns = [(name, taken.get(name, "not used")) for name in fields.header]
-    return Dataset(encoder, targets, rows, test, columns=columns, notes=notes)
+    return Dataset(encoder, targets, rows, test, groups, times, columns=columns, notes=notes)
 
 
 def answered(

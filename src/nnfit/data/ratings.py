@@ -100,7 +100,7 @@ def load(options: config.Data) -> Dataset:
 def choose_columns(
     frame: DataFrame, options: config.Data
 ) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Roles that the options leave open go to the first free columns, in order."""
+    """Roles that the options leave open go to the first free columns, the one of times last."""
     if frame.shape[1] < 3:
         raise UserError("The table needs three columns: a user, an item and a rating.")
     if isinstance(options.target, tuple):
@@ -111,7 +111,9 @@ def choose_columns(
         for role, column in wanted.items()
         if column is not None
     }
-    free = (name for name in frame if name not in named.values())
+    time = None if options.time is None else find_column(frame, options.time, "data.time")
+    in_turn = sorted(frame, key=lambda name: name == time)
+    free = (name for name in in_turn if name not in named.values())
     user, item, target = (named.get(role) or next(free) for role in wanted)
     return {"user": user, "item": item}, (target,)
 

@@ -22,7 +22,15 @@ SOURCES = {
 def load(options: config.Data) -> Dataset:
     if options.name not in SOURCES:
         raise UserError(f"data={options.name} is not known. Choose from: {', '.join(SOURCES)}.")
-    return import_module(SOURCES[options.name][0]).load(options)
+    dataset = import_module(SOURCES[options.name][0]).load(options)
+    for key, honoured in (("group", dataset.groups), ("time", dataset.times)):
+        if getattr(options, key) is not None and honoured is None:
+            way = " To hold out images of your choice, give their folder as data.test_path."
+            raise UserError(
+                f"data.{key} names a column of a table, and data={options.name} has none to split "
+                f"by. Leave it out.{way if options.name == 'images' else ''}"
+            )
+    return dataset
 
 
 def decode_encoder(saved: dict[str, Any]) -> Encoder:

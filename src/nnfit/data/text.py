@@ -72,7 +72,8 @@ def choose_columns(
     if options.text is not None:
         text = find_column(frame, options.text, "data.text")
     else:
-        text = max(frame, key=lambda name: (name not in targets, characters(frame, name)))
+        time = None if options.time is None else find_column(frame, options.time, "data.time")
+        text = max(frame, key=lambda name: (name not in [*targets, time], characters(frame, name)))
     return {"text": text}, tuple(targets or frame.columns.drop(text))
 
 

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 from pandas import DataFrame
-from torch import Tensor
 
 from nnfit import config
 from nnfit.data.dataset import Dataset, Rows
-from nnfit.data.tables import columns, labels, limits, numeric
-from nnfit.data.tables.cells import Floats, Mask, refuse
+from nnfit.data.tables import limits
+from nnfit.data.tables.cells import Floats, Mask
 from nnfit.data.tables.codes import Missing
 from nnfit.data.tables.encoder import TableEncoder
+from nnfit.data.tables.grouping import row_groups, row_times
 from nnfit.data.tables.inputs import Inputs
-from nnfit.data.tables.layout import Layout, find_column, listing, with_text_names
+from nnfit.data.tables.layout import Layout, listing, with_text_names
 from nnfit.data.tables.reading import blaming, read_table
 from nnfit.data.tables.targets import encode_targets, read_targets, target_names
 from nnfit.errors import UserError
@@ -54,7 +54,7 @@ def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
                 f"No column is left to predict {listing(names)} from. "
                 + (listing(reasons, 5) or "If the file has several columns, set data.separator.")
             )
-        groups, times = _groups(inputs.frame, options), _times(inputs, options)
+        groups, times = row_groups(inputs.frame, options), row_times(inputs.frame, options)
 
     encoder = TableEncoder(
         columns=tuple(inputs.columns.values()),
@@ -116,28 +116,3 @@ def _test_rows(
         if not answered.all():
             notes.append(f"Left out {(~answered).sum():,} test rows with no target.")
         return _rows(encoder.encode(frame[answered]).numpy(), answers[answered])
-
-
-def _groups(frame: DataFrame, options: config.Data) -> Tensor | None:
-    if options.group is None:
-        return None
-    cells = frame[find_column(frame, options.group, "data.group")]
-    levels = labels.in_order(labels.find_levels(cells))
-    groups = labels.read_labels(cells, levels)
-    refuse(cells, np.isnan(groups), "names no group, which data.group needs in every row.")
-    if len(levels) < 2:
-        raise UserError(f"data.group={options.group} has one value, so no group can be held out.")
-    return torch.from_numpy(groups).long()
-
-
-def _times(inputs: Inputs, options: config.Data) -> Tensor | None:
-    if options.time is None:
-        return None
-    cells = inputs.frame[find_column(inputs.frame, options.time, "data.time")]
-    kind = columns.find_kind(cells, inputs.types.get(str(cells.name)))
-    if kind in ("date", "time"):
-        times = columns.learn_calendar(cells, kind, options.dayfirst, ()).read(cells)
-    else:
-        times = numeric.read_numbers(cells, inputs.thousands)[0]
-    refuse(cells, np.isnan(times), "is not a date or a number, which data.time needs in every row.")
-    return torch.from_numpy(times)

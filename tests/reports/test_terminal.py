@@ -2,6 +2,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from nnfit.reports.standings import rank
 from nnfit.reports.terminal import run_summary, sweep_summary
@@ -70,3 +71,27 @@ def test_a_sweep_shows_its_leaders_and_counts_the_rest(make_sweep):
     assert row(summary, " 1 ") == ["1", "1.5000", "0.707", "2"]
     assert "and 5 more settings" in summary
     assert "Job 28 failed: Out of memory." in summary
+
+
+def test_a_run_that_was_not_watched_is_not_called_healthy(train):
+    quick = "model=linear", "validation=none", "optimizer.lr=1", "trainer.max_epochs=200"
+    trained = train(*quick, "trainer.record=false")
+    assert not trained.metrics["findings"]
+    [events] = trained.folder.glob("events.*")
+    page = (trained.folder / "report.html").read_text()
+    for text in (" ".join(trained.out.split()), page, events.read_text("latin-1")):
+        assert "looks healthy" not in text
+        assert "were not checked" in text
+
+
+def test_a_network_without_activation_modules_is_not_called_healthy(records):
+    record = records["several_targets"]
+    design = replace(record.recipe.architecture, name="custom")
+    curves = {tag: c for tag, c in record.history.curves.items() if "activations" not in tag}
+    history, recipe = (
+        replace(record.history, curves=curves),
+        replace(record.recipe, architecture=design),
+    )
+    summary = run_summary(replace(record, history=history, recipe=recipe), FOLDER)
+    assert "healthy" not in summary
+    assert "units were not checked" in summary

@@ -12,6 +12,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from nnfit.experiment.plan import Plan
 from nnfit.experiment.results import Result
 from nnfit.record import Reading, Record
+from nnfit.reports.terminal import all_clear
 from nnfit.runs.events import EventLog, Setting, clear_events
 from nnfit.training.job import Job
 from nnfit.training.logbook import Logbook
@@ -104,7 +105,7 @@ def _as_markdown(record: Record) -> str:
             f"  try: {' '.join(finding.overrides)}",
         ]
     if not record.metrics.findings:
-        lines.append("No findings: training looks healthy.")
+        lines.append(all_clear(record))
     return "\n".join(f"    {part}" for line in lines for part in line.splitlines() or [""])
 
 

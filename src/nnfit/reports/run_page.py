@@ -13,6 +13,7 @@ from nnfit.reports.pages import Panel, write_page
 from nnfit.reports.palette import BLUE, GREY, INK, ORANGE
 from nnfit.reports.scales import Axis
 from nnfit.reports.scores import SPLITS, judged_rows, score_tables
+from nnfit.reports.terminal import all_clear
 from nnfit.reports.text import clipped, number
 from nnfit.spec import Target
 
@@ -35,6 +36,7 @@ def write_run_report(record: Record, folder: Path) -> None:
         title=clipped(", ".join(target.name for target in record.spec.targets), 80),
         record=record,
         facts=facts,
+        all_clear=all_clear(record),
         tables=score_tables(record),
         sections={
             "The fit": list(_fit_panels(record)),

@@ -23,9 +23,25 @@ def run_summary(record: Record, folder: Path) -> str:
         *map(_scores, score_tables(record)),
         printable(record.verdict),
         *map(_finding, metrics.findings),
-        HEALTHY if metrics.status == "ok" and not metrics.findings else "",
+        paragraph(all_clear(record)) if metrics.status == "ok" and not metrics.findings else "",
         _files(folder, {"Files": folder, "Report": folder / REPORT}),
     )
+
+
+def all_clear(record: Record) -> str:
+    """What can be said of a run without findings, which depends on what the hooks saw."""
+    history = record.history
+    if not history.layers("gradients", "norm"):
+        return (
+            "No findings in the losses. With trainer.record=false, dead or saturated units and "
+            "vanishing gradients were not checked."
+        )
+    if record.recipe.architecture.name == "custom" and not history.layers("activations", "dead"):
+        return (
+            "No findings in the losses and gradients. Dead or saturated units were not checked, "
+            "since the network runs no activation module, such as nn.ReLU."
+        )
+    return HEALTHY
 
 
 def sweep_summary(standings: Standings, folder: Path) -> str:

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from nnfit.diagnostics.activations import Seen, squashes, statistics, watching
+from nnfit.diagnostics.wiring import Wiring
 from nnfit.networks.layers import ACTIVATIONS
 
 # Four units: always far below zero, always far above, far out on either side, and near zero.
@@ -44,3 +45,50 @@ def test_no_hook_outlives_an_error():
     with pytest.raises(ZeroDivisionError), watching(nn.Sequential(layer)):
         raise ZeroDivisionError
     assert not layer._forward_hooks and not layer._forward_pre_hooks
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def one_dead_unit(layer):
+    """Of four. The others are always on."""
+    layer.requires_grad_(False).weight.zero_()
+    layer.bias.copy_(torch.tensor([-1.0, 1, 1, 1]))
+    return layer
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [nn.Linear(4, 4)],
+        [nn.Conv1d(4, 4, 1)],
+        [nn.Linear(4, 4), Calls(lambda x: x.mT)],
+        [nn.Linear(4, 4), nn.Conv1d(4, 4, 1)],
+        [nn.Conv1d(4, 4, 1), Calls(lambda x: x.mT), nn.LayerNorm(4)],
+        [nn.Linear(4, 4), Calls(lambda x: x.mT.contiguous()), nn.BatchNorm1d(4)],
+        [nn.Flatten(0, 1), nn.Linear(4, 4), Calls(lambda x: x[..., None].repeat(1, 1, 3))],
+    ],
+)
+def test_units_are_found_on_the_axis_where_the_layer_before_put_them(layers):
+    one_dead_unit([layer for layer in layers if hasattr(layer, "bias")][-1])
+    network = nn.Sequential(*layers, nn.ReLU())
+    [found] = measure(network, torch.randn(2, 4, 4)).values()
+    assert found["dead"] == 0.25
+
+
+def test_the_units_of_a_sequence_are_found_under_vmap_and_after_a_function():
+    first, x = one_dead_unit(nn.Linear(3, 4)), torch.randn(2, 2, 5, 3)
+
+    def watched(rows):
+        with watching(network := nn.Sequential(first, nn.ReLU())) as seen:
+            network(rows)
+        return seen["1"]
+
+    assert statistics(torch.vmap(watched)(x), False)["dead"].tolist() == [0.25, 0.25]
+    network, wiring = nn.Sequential(first, Calls(lambda y: y.relu()), nn.Linear(4, 1)), Wiring()
+    with wiring.following(network):
+        network(x[0])
+    assert wiring.scalars["activations/0.relu/dead"] == 0.25

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.conv import _ConvNd
 
 
 class Responsive(NamedTuple):
@@ -36,6 +38,9 @@ RESPONSIVE: dict[type[nn.Module], Responsive] = {
     nn.LeakyReLU: Responsive(),
     nn.PReLU: Responsive(),
 }
+# Layers by where they put their units: (B, ..., D), or (B, C, ...).
+UNITS_LAST = (nn.Linear, nn.Embedding, nn.RNNBase, nn.LayerNorm, nn.RMSNorm)
+UNITS_FIRST = (_ConvNd, _NormBase, nn.GroupNorm)
 
 
 class Seen(NamedTuple):
@@ -44,6 +49,29 @@ class Seen(NamedTuple):
     outputs: Tensor
     low: Tensor  # whether each input lay on the lower flat part
     high: Tensor
+
+
+class UnitAxis:
+    """Tells which axis holds an activation's units, from the kind of layer that ran before it."""
+
+    def __init__(self) -> None:
+        self._ndim: int | None = None  # of that layer's output, if it has its units last
+
+    def follow(self, layer: nn.Module, stack: ExitStack) -> None:
+        if isinstance(layer, UNITS_LAST + UNITS_FIRST):
+            stack.enter_context(layer.register_forward_hook(self._passed))
+
+    def of(self, x: Tensor) -> int:
+        if x.ndim <= 2 or x.ndim != self._ndim:
+            return 1
+        # A transpose on the way moves the units, but leaves them innermost in memory.
+        return min(reversed(range(1, x.ndim)), key=x.stride)
+
+    def _passed(self, layer: nn.Module, _inputs: object, outputs: Any) -> None:
+        y = outputs[0] if isinstance(outputs, tuple) else outputs
+        spans_maps = len(getattr(layer, "normalized_shape", ())) > 1
+        is_last = isinstance(layer, UNITS_LAST) and not spans_maps
+        self._ndim = y.ndim if is_last and isinstance(y, Tensor) else None
 
 
 def responsive(layer: nn.Module) -> Responsive | None:
@@ -69,25 +97,34 @@ def watching(network: nn.Module) -> Iterator[dict[str, Seen]]:
     A layer's second call is listed as NAME.2. Of a large output, a `sample` is kept.
     """
     seen: dict[str, Seen] = {}
-    flat: dict[str, tuple[Tensor, Tensor]] = {}
+    flat: dict[str, tuple[int, Tensor, Tensor]] = {}
+    units = UnitAxis()
     calls: Counter[str] = Counter()
 
     # The inputs are read before the call, because an in-place activation overwrites them.
     def before(name: str, span: Responsive, _layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        x = sample(inputs[0])
-        flat[name] = x <= span.low, x >= span.high
+        axis = units.of(inputs[0])
+        x = _units_first(sample(inputs[0]), axis)
+        flat[name] = axis, x <= span.low, x >= span.high
 
     def after(name: str, _layer: nn.Module, _inputs: object, outputs: Tensor) -> None:
         calls[name] += 1
         label = name if calls[name] == 1 else f"{name}.{calls[name]}"
-        seen[label] = Seen(sample(outputs).to(torch.float32, copy=True), *flat[name])
+        axis, low, high = flat[name]
+        y = _units_first(sample(outputs), axis)
+        seen[label] = Seen(y.to(torch.float32, copy=True), low, high)
 
     with ExitStack() as stack:
         for name, layer in network.named_modules():
+            units.follow(layer, stack)
             if (span := responsive(layer)) is not None:
                 stack.enter_context(layer.register_forward_pre_hook(partial(before, name, span)))
                 stack.enter_context(layer.register_forward_hook(partial(after, name)))
         yield seen
+
+
+def _units_first(values: Tensor, axis: int) -> Tensor:
+    return values if axis == 1 else values.movedim(axis, 1)
 
 
 def squashes(network: nn.Module, label: str) -> bool:

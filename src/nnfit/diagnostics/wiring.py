@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from nnfit.diagnostics.activations import Seen, responsive, squashes, statistics, watching
+from nnfit.diagnostics.activations import Seen, UnitAxis, responsive, squashes, statistics, watching
 from nnfit.diagnostics.evidence import Scale
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -39,6 +39,7 @@ class Wiring(TorchFunctionMode):
         self._output: tuple[Tensor, int] | None = None
         self._pending: dict[str, float] = {}
         self._inside_module = False
+        self._units = UnitAxis()
 
     @property
     def linear_layers(self) -> int:
@@ -49,6 +50,7 @@ class Wiring(TorchFunctionMode):
     def following(self, network: nn.Module) -> Iterator[None]:
         with ExitStack() as stack:
             for name, layer in network.named_modules():
+                self._units.follow(layer, stack)
                 if isinstance(layer, WEIGHTED):
                     stack.enter_context(layer.register_forward_hook(partial(self._passed, name)))
                 elif responsive(layer) is not None:  # it calls a function, but is watched already
@@ -69,7 +71,7 @@ class Wiring(TorchFunctionMode):
 
     def _measure(self, label: str, layer: nn.Module, x: Tensor) -> None:
         with watching(layer) as seen:
-            layer(x.detach())
+            layer(x.detach().movedim(self._units.of(x), 1))
         values = statistics(Seen(*(part[None] for part in seen[""])), squashes(layer, ""))
         self._pending |= {f"activations/{label}/{key}": float(v) for key, v in values.items()}
 

@@ -121,7 +121,25 @@ def test_workers_are_sent_no_rows_and_refuse_other_ones(train, slurm, tmp_path):
 )
 def test_a_bad_request_is_refused_with_its_cause(train, slurm, argument, cause):
     slurm(sbatch="echo sbatch: error: invalid partition >&2; exit 1")
-    assert cause in train(*GRID, "hydra/launcher=slurm", argument, code=2).err
+    refused = train(*GRID, "hydra/launcher=slurm", argument, code=2)
+    assert cause in refused.err
+    assert not refused.folder.exists()
+
+
+def test_gpus_are_looked_for_on_the_worker_and_not_where_the_sweep_starts(
+    train, slurm, tmp_path, monkeypatch
+):
+    slurm()
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    options = [f"hydra.launcher.{o}" for o in ("workers=1", "retries=0", "gpus_per_node=2")]
+    asked = "-m", "data=images", "accelerator=gpu", "trainer.devices=1,2"
+    lost = train(*asked, "hydra/launcher=slurm", *options, code=1)
+    assert "#SBATCH --gpus-per-node=2\n" in (tmp_path / "scripts").read_text()
+    [sent] = lost.folder.glob("workers/*_submitted.pkl")
+    for ticket in pickle.loads(sent.read_bytes()).function.args[0]:
+        ticket.execute(Planner())
+    assert all("no GPU on the worker" in lost.job(number)["error"] for number in (0, 1))
+    assert "not available" in train(*asked, "hydra/launcher=submitit_local", code=2).err
 
 
 def test_what_is_missing_is_named(train, monkeypatch):

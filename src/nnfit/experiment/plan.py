@@ -71,11 +71,13 @@ class Planner:
     """Reads each data set once, however many configs name it."""
 
     dataset: Dataset | None = None  # stands in for the one that a config names
+    remote: bool = False  # the jobs train on other machines, which check their own devices
     _datasets: dict[bytes, Dataset] = field(default_factory=dict)
     _studies: dict[bytes, Study] = field(default_factory=dict)
 
     def plan(self, config: Config) -> Plan:
-        hardware_is_there(config)
+        if not self.remote:
+            hardware_is_there(config)
         config = continued(config)
         study = self._study(config)
         hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
@@ -94,6 +96,8 @@ class Planner:
             jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
         for job in jobs:
             _check(job)
+        if not self.remote:
+            team.check(hardware)
         return Plan(config, study, jobs, *_engine(config, jobs), origin_checksum(config))
 
     def _study(self, config: Config) -> Study:
@@ -126,7 +130,8 @@ def _hardware(config: Config, dataset: Dataset) -> Hardware:
     if trainer.precision == "auto" and isinstance(inputs, Images):
         has = torch.cpu.get_capabilities()
         bf16 = name == "cpu" and any(has.get(kind) for kind in ("avx512_bf16", "amx_bf16"))
-        bf16 |= name == "gpu" and torch.cuda.is_bf16_supported(including_emulation=False)
+        if name == "gpu" and torch.cuda.is_available():
+            bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return Hardware(
         accelerator="cuda" if name == "gpu" else name,
         dtype=torch.float64 if trainer.precision == 64 else torch.float32,
@@ -162,7 +167,6 @@ def _check(job: Job) -> None:
         raise UserError(
             "accelerator=mps has no float64, which this run needs. Use accelerator=cpu."
         )
-    team.check(job.hardware)
     job.frozen()  # building a network checks model.start_from and model.freeze
     job.objective  # noqa: B018 (building it checks the loss against the targets)
 

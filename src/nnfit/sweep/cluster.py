@@ -31,7 +31,8 @@ class Share:
 class Cluster:
     def __init__(self, request: Request, folder: Path) -> None:
         self.request, self.workers, self.logs = request, request.workers, folder / WORKERS
-        self.queue: Queue = Slurm(request) if request.cluster == "slurm" else Processes(request)
+        self.remote = request.cluster == "slurm"
+        self.queue: Queue = Slurm(request) if self.remote else Processes(request)
         self.running: dict[Job, Share] = {}
 
     def execute(self, tasks: Sequence[Task], report: Report) -> None:

@@ -24,6 +24,7 @@ from nnfit.sweep.tasks import Task, form_tasks
 
 class Executor(Protocol):
     workers: int
+    remote: bool  # whether they are on other machines
 
     def execute(self, tasks: Sequence[Task], report: Callable[[float], None]) -> None:
         """Run every task, and tell `report` the share of all their jobs that is done."""
@@ -34,7 +35,8 @@ class Sweep:
         setup_globals()
         # Once here, or every forked worker would spend 0.1 s importing it for the model's graph.
         import_module("torch.utils.tensorboard")
-        self.compose, self.planner, self.executor = Composer(loader, config), Planner(), executor
+        self.compose, self.executor = Composer(loader, config), executor
+        self.planner = Planner(remote=executor.remote)
         self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
         self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own
 

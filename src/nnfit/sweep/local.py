@@ -9,6 +9,8 @@ from nnfit.sweep.tasks import Task
 
 
 class Cores:
+    remote = False
+
     def __init__(self, workers: int | None = None) -> None:
         if workers is not None and (type(workers) is not int or workers < 1):
             raise UserError(f"hydra.launcher.workers={workers} is not allowed. Give 1 or more.")

@@ -14,6 +14,7 @@ from submitit import Job
 from submitit.core.utils import FailedJobError
 
 from nnfit.errors import UserError
+from nnfit.runs.folder import remove_if_empty
 
 Count = Annotated[int, Meta(ge=1)]
 # These go into a shell script, and may come from the folder of someone else's sweep.
@@ -75,9 +76,13 @@ class Slurm:
             stderr_to_stdout=True,
             additional_parameters={"no_requeue": True},  # or a lost job would come back twice
         )
+        earlier = _staged(logs)
         try:
             return executor.submit(work)
         except FailedJobError as error:
+            for path in _staged(logs) - earlier:
+                path.unlink()
+            remove_if_empty(logs)
             raise UserError(f"Slurm refused the job: {str(error).strip()}") from None
 
     def alive(self, jobs: Sequence[Job]) -> list[Job]:
@@ -90,6 +95,11 @@ class Slurm:
 
     def stop(self, job: Job) -> None:
         job.cancel(check=False)
+
+
+def _staged(logs: Path) -> set[Path]:
+    """What submitit writes before a job has the number that its files are then named by."""
+    return {*logs.glob("[0-9a-f]" * 32 + ".pkl"), *logs.glob(".submission_file_*.sh")}
 
 
 class Processes:

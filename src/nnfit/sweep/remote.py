@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import torch
 from filelock import FileLock
 
 from nnfit.errors import UserError
@@ -30,7 +31,13 @@ class Unplanned(NamedTuple):
     checksums: Mapping[str, str]
 
     def planned(self, planner: Planner) -> Run:
-        plan = planner.plan(self.composed.config)
+        config = self.composed.config
+        if config.accelerator.name == "gpu" and not torch.cuda.device_count():
+            raise UserError(
+                "accelerator=gpu found no GPU on the worker. Ask for one with "
+                "hydra.launcher.gpus_per_node=1, on a partition that has them."
+            )
+        plan = planner.plan(config)
         if plan.origin != self.checksums["origin"]:
             raise UserError("The model in model.start_from has changed since the sweep started.")
         if plan.study.checksum != self.checksums["data"]:

@@ -82,3 +82,13 @@ hydra:
     subdir: ${hydra.job.num}
   help:
     app_name: nnfit train
+    header: |
+      nnfit train [-m] [--config-dir DIR] [KEY=VALUE ...]
+
+        nnfit train optimizer=sgd model.width=32                     the built-in thermometer
+        nnfit train data=table data.path=cells.csv data.target=load  your own table
+        nnfit train -m activation=tanh,relu 'seed=range(8)'          a sweep
+        nnfit train resume=DIR                                       finish a stopped run or sweep
+
+      hydra.run.dir=DIR places a run, and hydra.sweep.dir=DIR a sweep; by default, under outputs/.
+      Each kind of data has more keys: nnfit train data=table --help. null and auto are chosen for you.

@@ -153,6 +153,14 @@ def test_a_refused_value_is_named_by_its_key(tree, key, value):
     [
         ("optimizer=adamm", ["optimizer=adamm", "adam, adamw"]),
         ("model.widht=3", ["model.widht", "model.width"]),
+        ("learning_rate=0.1", ["learning_rate", "mean optimizer.lr?"]),
+        ("model.batch_size=4", ["model.batch_size", "mean data.batch_size?"]),
+        ("trainer.other=3", ["trainer.other", "trainer.max_epochs, trainer.patience"]),
+        ("+trainer.other=3", ["trainer.other is not a setting", "max_epochs"]),
+        ("output=here", ["output", "hydra.run.dir"]),
+        ("optimizer = adam", ["KEY=VALUE", "no space"]),
+        ("seed=range(8)", ["seed=range(8)", "Add -m."]),
+        ("loss.class_weights=2", ["[brackets]", "above 0"]),
         ("optimizer.lr=-1", ["optimizer.lr=-1", "above 0"]),
         ("optimizer.lr=nan", ["optimizer.lr=nan", "above 0"]),
         ("model.width=0", ["model.width=0", "at least 1"]),
@@ -160,6 +168,9 @@ def test_a_refused_value_is_named_by_its_key(tree, key, value):
         ("accelerator=gpu", ["accelerator=gpu", "auto, cpu"]),
         ("seed=1,2", ["seed=1,2", "-m"]),
         ("-m seed=range(999999)", ["999,999", "50,000"]),
+        ("-m seed=1,2 --cfg job", ["--multirun cannot go with --cfg"]),
+        ("--resolve", ["--resolve", "--cfg job"]),
+        ("--config-path configs", ["--config-path", "use --config-dir"]),
         ("--epochs 3", ["--epochs", "KEY=VALUE"]),
         ("--config-dir nowhere", ["nowhere is not a folder"]),
         ("data=table data.path=nowhere.csv data.target=y", ["nowhere.csv"]),
@@ -179,6 +190,6 @@ def test_bad_input_gets_one_line_and_leaves_nothing(arguments, said, tmp_path, m
 
 
 def test_flags_may_stand_anywhere():
-    line = CommandLine.parse(["seed=1,2", "-m", "data.path=a b,c", "--cfg", "job", "model=mlp"])
+    line = CommandLine.parse(["seed=1,2", "-m", "data.path=a b,c", "-cd", ".", "model=mlp"])
     assert line.for_hydra()[:3] == ["seed=1,2", "data.path='a b',c", "model=mlp"]
-    assert sorted(line.for_hydra()[3:]) == ["--cfg=job", "--multirun"]
+    assert sorted(line.for_hydra()[3:]) == ["--config-dir=.", "--multirun"]

@@ -150,6 +150,9 @@ def check(tree: dict[str, Any]) -> Config:
             kind = next(field.type for field in kind.fields if field.name == key)
         if isinstance(kind, inspect.StructType):
             keys = ", ".join(field.name for field in kind.fields)
+            if unknown := re.search("unknown field `(.*?)`", str(error)):
+                key = ".".join([*path, unknown[1]])
+                raise UserError(f"{key} is not a setting here. Choose from: {keys}.") from None
             raise UserError(f"{error}. Its keys are: {keys}.") from None
         raise UserError(
             f"{'.'.join(path)}={value} is not allowed. Give {_allowed(kind)}."
@@ -159,7 +162,11 @@ def check(tree: dict[str, Any]) -> Config:
 def _allowed(kind: inspect.Type) -> str:
     match kind:
         case inspect.UnionType(types):
-            return ", or ".join(_allowed(t) for t in types if not isinstance(t, inspect.NoneType))
+            given = [each for each in types if not isinstance(each, inspect.NoneType)]
+            single = [each for each in given if not isinstance(each, inspect.VarTupleType)]
+            if single and single != given:
+                return ", or ".join([*map(_allowed, single), "a list of those"])
+            return ", or ".join(map(_allowed, given))
         case inspect.LiteralType(values):
             return "one of: " + ", ".join(map(str, values))
         case inspect.IntType() | inspect.FloatType():
@@ -167,8 +174,8 @@ def _allowed(kind: inspect.Type) -> str:
             bounds = {"above": kind.gt, "at least": kind.ge, "below": kind.lt, "at most": kind.le}
             said = (f"{word} {math.floor(n):,}" for word, n in bounds.items() if n is not None)
             return f"{noun} {' and '.join(said)}".strip()
-        case inspect.VarTupleType():
-            return "a list of those"
+        case inspect.VarTupleType(item_type=items):
+            return f"a list in [brackets], each item {_allowed(items)}"
         case inspect.DictType(value_type=values):
             return f"a mapping whose values are {_allowed(values)}"
         case inspect.BoolType():

@@ -5,20 +5,11 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
+from nnfit.cli.usage import DETAILS, USAGE
 from nnfit.errors import RunFailed, UserError
 from nnfit.runs import interrupts
 
 EXPECTED = (UserError, RunFailed, OSError, KeyboardInterrupt)  # any other exception is a bug
-
-USAGE = """\
-nnfit fits neural networks to data and tells the truth about the fit.
-
-  nnfit train [-m] [KEY=VALUE ...]                  train, or with -m sweep; see nnfit train --help
-  nnfit predict run=DIR input=FILE output=FILE.csv  predict new rows
-  nnfit export run=DIR format=onnx output=FILE      write one ONNX or pt2 file
-  nnfit inspect [run=DIR | KEY=VALUE ...]           list a network's layers
-  nnfit report run=DIR                              draw a run's or a sweep's report
-  nnfit lesson NAME                                 compute and draw one idea"""
 
 COMMANDS = {
     "train": "training",
@@ -45,8 +36,13 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 def run(arguments: list[str]) -> int:
     """The exit code: 0, 1 for a run that did not end well, 2 for bad input, 130 if interrupted."""
     name, *rest = arguments or ["--help"]
+    if name == "help":
+        name, *rest = [*rest[:1], "--help"]
     if name in ("-h", "--help") or (name != "train" and {"-h", "--help"} & set(rest)):
-        print(USAGE)
+        print(DETAILS.get(name, USAGE))
+        return 0
+    if name == "--version":
+        print("nnfit", import_module("importlib.metadata").version("nnfit"))
         return 0
     try:
         if name not in COMMANDS:

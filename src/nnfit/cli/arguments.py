@@ -15,6 +15,13 @@ PATHS = (
 COLUMNS = ("data.text", "data.user", "data.item", "data.group", "data.time", "data.sheet")
 COLUMN_LISTS = ("data.target", "data.inputs", "data.drop", "data.missing", "model.freeze")
 MARKS = ("data.separator", "data.decimal")
+MODES = (
+    "run",
+    "multirun",
+    "cfg",
+    "info",
+    "shell_completion",
+)  # Hydra's flags that exclude the rest
 
 
 @dataclass(frozen=True)
@@ -39,17 +46,30 @@ class CommandLine:
             raise UserError(f"--config-dir {given['config_dir']} is not a folder.")
         return line
 
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.flags.get("multirun")) or "hydra.mode=MULTIRUN" in self.overrides
+
     def protect(self, overrides: Sequence[str]) -> list[str]:
-        sweeping = self.flags.get("multirun") or "hydra.mode=MULTIRUN" in self.overrides
-        return protected(overrides, bool(sweeping))
+        return protected(overrides, self.is_sweep)
 
     def for_hydra(self) -> list[str]:
+        # Hydra meets either of these with a traceback.
+        if len(modes := [flag(name) for name in MODES if self.flags.get(name)]) > 1:
+            raise UserError(f"{modes[0]} cannot go with {modes[1]}. Give one of them.")
+        if "resolve" in self.flags and self.flags.keys().isdisjoint({"cfg", "help"}):
+            raise UserError("--resolve prints a config. Add --cfg job.")
         flags = [
-            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            flag(name) + ("" if value is True else f"={value}")
             for name, value in self.flags.items()
             if value
         ]
         return [*self.protect(self.overrides), *flags]
+
+
+def flag(name: str) -> str:
+    """How a flag is typed: `config_dir` -> `--config-dir`."""
+    return f"--{name.replace('_', '-')}"
 
 
 def options(
@@ -61,10 +81,10 @@ def options(
         key, _, value = argument.partition("=")
         if key not in (*required, *optional) or not value:
             keys = ", ".join(f"{key}=" for key in (*required, *optional))
-            raise UserError(f"{argument} is not understood. This command takes: {keys}")
+            raise UserError(f"{argument} is not understood. Write KEY=VALUE, with one of: {keys}")
         given[key] = unquoted(value)
     if missing := [f"{key}=" for key in required if key not in given]:
-        raise UserError(f"This command also needs: {', '.join(missing)}")
+        raise UserError(f"This command needs: {', '.join(missing)}")
     return given
 
 

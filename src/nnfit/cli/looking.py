@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nnfit.cli.arguments import options, protected
+from nnfit.cli.arguments import CommandLine, flag, options, protected
 from nnfit.errors import UserError
 from nnfit.runs import folder as files
 
@@ -22,9 +22,22 @@ def inspect(arguments: list[str]) -> None:
         given = options(arguments, ("run",), ("model.source",))
         print(of_run(Path(given["run"]).expanduser(), given.get("model.source")))
     elif typed.keys().isdisjoint({"data", "experiment"}) and typed.get("model") in DATA_FOR:
-        print(of_config([f"data={DATA_FOR[typed['model']]}", *protected(arguments)]))
+        print(of_config([f"data={DATA_FOR[typed['model']]}", *_overrides(arguments)]))
     else:
-        print(of_config(protected(arguments)))
+        print(of_config(_overrides(arguments)))
+
+
+def _overrides(arguments: list[str]) -> list[str]:
+    """`nnfit train`'s arguments, with --config-dir as the override that does the same."""
+    from nnfit.experiment.composing import quote
+
+    line = CommandLine.parse(arguments)
+    if others := [flag(name) for name in line.flags if name != "config_dir"]:
+        raise UserError(f"nnfit inspect shows one config, and does not take {others[0]}.")
+    if bare := [word for word in line.overrides if "=" not in word and word[:1] != "~"]:
+        raise UserError(f"{bare[0]} is not understood. Write run=DIR, or settings as KEY=VALUE.")
+    folders = [quote(f"file://{Path(str(folder)).absolute()}") for folder in line.flags.values()]
+    return [*(f"hydra.searchpath=[{folder}]" for folder in folders), *protected(line.overrides)]
 
 
 def report(arguments: list[str]) -> None:
@@ -33,7 +46,7 @@ def report(arguments: list[str]) -> None:
     from nnfit.sweep.folder import sum_up
 
     folder = Path(options(arguments, ("run",), ())["run"]).expanduser()
-    if (folder / "multirun.yaml").exists():
+    if (folder / files.SWEEP).exists():
         print(sweep_summary(sum_up(folder), folder))
     else:
         record = files.read_record(folder)

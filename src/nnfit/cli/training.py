@@ -33,6 +33,7 @@ def train(arguments: list[str]) -> int:
         if place.rank:
             return team.follow()
     line = resumption(CommandLine.parse(arguments))
+    _note_unused_place(line)
     app = hydra.main(str(CONF), "config", version_base="1.3")(_job)
     try:
         with (
@@ -45,6 +46,19 @@ def train(arguments: list[str]) -> int:
     except SystemExit as ended:
         return int(ended.code or 0)
     return 0
+
+
+def _note_unused_place(line: CommandLine) -> None:
+    """Hydra ignores the other mode's folder without a word."""
+    used, unused = "hydra.run.dir", "hydra.sweep.dir"
+    if line.is_sweep:
+        used, unused = unused, used
+    elif "config_dir" in line.flags:  # the user's own config may set hydra.mode
+        return
+    keys = {override.partition("=")[0].lstrip("+") for override in line.overrides}
+    if unused in keys and used not in keys:
+        mode = "with" if line.is_sweep else "without"
+        print(f"Note: {unused} has no effect {mode} -m. Use {used}.", file=sys.stderr)
 
 
 def _run_job(*, config: DictConfig, **options: Any) -> JobReturn:

@@ -4,14 +4,19 @@ from pathlib import Path
 
 from nnfit.cli.arguments import options
 from nnfit.errors import UserError
-from nnfit.reports.text import printable
+from nnfit.reports.text import count, printable
 from nnfit.runs.folder import LAUNCH, METRICS, MODEL, RECORD
+
+# Names under which a spreadsheet, pandas or nnfit itself would not read CSV as CSV.
+NOT_CSV = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".tsv", ".json", ".gz", ".bz2", ".zst")
 
 
 def predict(arguments: list[str]) -> None:
     given = options(arguments, ("run", "input", "output"), ("top", "model.source"))
     run, rows, output = (Path(given[key]).expanduser() for key in ("run", "input", "output"))
     _check_output(output, run, rows)
+    if output.suffix.lower() in NOT_CSV:
+        raise UserError(f"output={output} would hold CSV. Give a name that ends in .csv.")
     if "top" in given and not (given["top"].isdecimal() and int(given["top"])):
         raise UserError(f"top={given['top']} is not allowed. Give a whole number, at least 1.")
 
@@ -24,8 +29,8 @@ def predict(arguments: list[str]) -> None:
         frames = recommend(model, run, rows, int(given["top"]))
     else:
         frames = predictions(model, rows)
-    count, flagged = write_csv(frames, output)
-    print(f"Wrote {count:,} rows to {output}; {flagged:,} lie outside what the model saw.")
+    written, flagged = write_csv(frames, output)
+    print(f"Wrote {count(written, 'row')} to {output}; {flagged:,} flagged as out_of_range.")
 
 
 def export(arguments: list[str]) -> None:

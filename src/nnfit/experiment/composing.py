@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from traceback import walk_tb
@@ -36,6 +37,10 @@ OmegaConf.register_new_resolver(
 )
 
 Tree = dict[str, Any]
+
+# What other tools call these settings.
+OTHER_NAMES = {"learning_rate": "lr", "epochs": "max_epochs", "layers": "depth", "hidden": "width"}
+OUTPUT_NAMES = ("output", "output_dir", "out", "folder", "run")
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +112,11 @@ def plain_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        if not option:  # it is --config-path that leads nowhere
+            raise UserError(
+                "--config-path replaces all of nnfit's configs, and this one is not a folder. "
+                "To add your own, use --config-dir."
+            ) from None
         if not group:
             raise UserError(f"There is no config named {option}.") from None
         choices = f" Choose from: {', '.join(error.options)}." if error.options else ""
@@ -116,7 +126,9 @@ def plain_errors() -> Iterator[None]:
         if unknown := re.match(r"Could not override '([^'@]+)'", message):
             message = f"{unknown[1]} is not a setting here. {_keys_near(unknown[1])}"
         elif isinstance(error, OverrideParseException):
-            message = f"{error.override} cannot be read as KEY=VALUE: {message}"
+            message = f"{error.override} cannot be read as KEY=VALUE. {_syntax(error.override)}"
+        elif unswept := re.match("Sweep parameters '(.*)' requires", message):
+            message = f"{unswept[1]} is a sweep. Add -m."
         elif message.startswith("Ambiguous value"):
             message += ". To sweep over the values add -m; for a list write [a,b]."
         raise UserError(message) from None
@@ -130,12 +142,31 @@ def plain_errors() -> Iterator[None]:
 
 
 def _keys_near(key: str) -> str:
-    sections = {field.name: field.type for field in fields(Config)}
-    section = key.partition(".")[0]
-    keys = [f"{section}.{name}" for name in getattr(sections.get(section), "__struct_fields__", ())]
-    if key in keys:
+    section, _, name = key.rpartition(".")
+    if key.startswith("hydra."):
+        return "Add --cfg hydra in its place to list Hydra's settings."
+    if key in OUTPUT_NAMES:
+        return "hydra.run.dir places a run's folder, and hydra.sweep.dir a sweep's."
+    tops = [*Config.__struct_fields__, "experiment"]
+    dotted = [
+        f"{field.name}.{each}"
+        for field in fields(Config)
+        for each in getattr(field.type, "__struct_fields__", ())
+        if each != "name"  # choosing the group's option sets it
+    ]
+    if key in dotted:
         return "It belongs to another kind of data; choose that with data=."
-    return f"Choose from: {', '.join(keys[1:] or [*sections, 'experiment'])}."
+    keys = [each for each in dotted if each.startswith(f"{section}.")] or tops
+    # By the last part alone, since a key is often typed without its section or under another.
+    by_name = {each.rpartition(".")[2]: each for each in [*dotted, *tops, *keys]}
+    near = get_close_matches(OTHER_NAMES.get(name, name), by_name, n=1, cutoff=0.75)
+    return f"Did you mean {by_name[near[0]]}?" if near else f"Choose from: {', '.join(keys)}."
+
+
+def _syntax(override: str) -> str:
+    if "=" not in override:
+        return "Write a key, = and a value with no space between, as in optimizer=adam."
+    return "Put no space in a list, as in [16,8], and quote odd text twice, as in \"KEY='a (b)'\"."
 
 
 def without_resume(overrides: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ from nnfit.networks.build import build_network
 from nnfit.objectives.scores import decode
 from nnfit.recipe import Architecture
 from nnfit.runs.files import damaged, load_tensors, save_tensors
-from nnfit.runs.folder import MODEL, read_record
+from nnfit.runs.folder import LEADERBOARD, MODEL, SWEEP, read_record
 from nnfit.spec import Spec, Target, rows_at_once
 
 if TYPE_CHECKING:
@@ -112,8 +112,8 @@ class Model(nn.Module):
         """Open a run's folder or its model file. A custom network's class is imported only if
         `source` names it."""
         path = run if run.is_file() else run / MODEL
-        if not path.exists():
-            raise UserError(f"{run} has no model: its status is {read_record(run).metrics.status}.")
+        if not path.exists() or path.suffix in (".onnx", ".pt2"):
+            raise UserError(_why_no_model(run))
         content = load_tensors(path)
         try:
             saved = msgspec.json.decode(content["description"], type=_Description)
@@ -121,7 +121,8 @@ class Model(nn.Module):
                 if design.name == "custom" and design.source != source:
                     raise UserError(
                         f"{run} uses the network {design.source}, and opening it runs that code. "
-                        f"If you trust it, add model.source={design.source}."
+                        f"If you trust it, add model.source={design.source}, or source= in "
+                        "nnfit.load."
                     )
             encoder = decode_encoder(saved.encoder)
             scaler = encoder.scaler()
@@ -133,3 +134,16 @@ class Model(nn.Module):
             )
         except (msgspec.DecodeError, LookupError, RuntimeError) as error:
             raise damaged(path) from error
+
+
+def _why_no_model(run: Path) -> str:
+    if not run.exists():
+        return f"{run} does not exist. Give a run's folder, which training prints after Files:."
+    if run.is_file():
+        return f"{run} is an export, for use outside nnfit. Give the run's folder or its {MODEL}."
+    if (run / SWEEP).exists():
+        return (
+            f"{run} is a sweep. Give the folder of one of its jobs, such as {run / '0'}; "
+            f"its {LEADERBOARD} lists the best first."
+        )
+    return f"{run} has no model: its status is {read_record(run).metrics.status}."

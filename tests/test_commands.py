@@ -1,0 +1,71 @@
+"""A newcomer's first slips get an answer that says what to type."""
+
+from pathlib import Path
+
+import pytest
+
+from nnfit.cli import COMMANDS, run
+
+STORED = Path(__file__).parent / "stored" / "format1"
+READINGS = f"input={STORED / 'readings.csv'}"
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_its_own_help(name, capsys):
+    for arguments in ([name, "--help"], ["help", name]):
+        assert run(arguments) == 0
+        assert capsys.readouterr().out.startswith(f"nnfit {name} ")
+
+
+def test_the_version_is_printed(capsys):
+    assert run(["--version"]) == 0
+    assert capsys.readouterr().out.startswith("nnfit 0.")
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.parquet", "out.csv.gz"])
+def test_csv_is_never_written_under_another_formats_name(name, capsys):
+    assert run(["predict", f"run={STORED / 'thermometer'}", READINGS, f"output={name}"]) == 2
+    assert "ends in .csv" in capsys.readouterr().err
+    assert not Path(name).exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "said"),
+    [("nowhere", "does not exist"), ("a.onnx", "is an export"), (STORED / "sweep", "is a sweep")],
+    ids=["missing", "export", "sweep"],
+)
+def test_what_is_not_a_run_is_called_by_its_name(place, said, capsys):
+    Path("a.onnx").touch()
+    assert run(["predict", f"run={place}", READINGS, "output=out.csv"]) == 2
+    assert said in capsys.readouterr().err
+
+
+def test_inspect_reads_the_users_own_configs(capsys):
+    Path("my configs/experiment").mkdir(parents=True)
+    Path("my configs/experiment/mine.yaml").write_text("# @package _global_\nmodel: {width: 7}")
+    assert run(["inspect", "--config-dir", "my configs", "experiment=mine"]) == 0
+    assert "22 parameters" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("argument", "said"), [("cells", "run=DIR"), ("-m", "--multirun")])
+def test_inspect_says_what_it_does_not_take(argument, said, capsys):
+    assert run(["inspect", argument]) == 2
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("-m hydra.run.dir=a", "Use hydra.sweep.dir."),
+        ("hydra.sweep.dir=a", "Use hydra.run.dir."),
+        ("-m hydra.run.dir=a hydra.sweep.dir=a", ""),
+    ],
+)
+def test_a_folder_that_would_be_ignored_gets_a_note(arguments, said, capsys):
+    assert run(["train", *arguments.split(), "--hydra-help"]) == 0
+    assert capsys.readouterr().err.partition("-m. ")[2].strip() == said

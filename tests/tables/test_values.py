@@ -93,3 +93,59 @@ TAIL = RNG.lognormal(5, 1, 500).round() + 1
 )
 def test_only_a_code_like_value_that_lies_apart_is_missing(values, codes):
     assert Missing().codes_for(np.array(values, float)) == codes
+
+
+def beside(cells, mark):
+    """A table whose column `a` shows `mark` to be the decimal one."""
+    a = [f"{n % 5}{mark}5" for n in range(len(cells))]
+    return pd.DataFrame({"a": a, "c": cells, "y": np.sin(np.arange(len(cells)))})
+
+
+@pytest.mark.parametrize("mark", ",.")
+@pytest.mark.parametrize("target", "yc")
+@pytest.mark.parametrize("cells", ["950 1,200 2,340 870 12,500", "500 1,000 2,000 3,000 750"])
+def test_thousands_with_the_tables_decimal_mark_are_not_taken_for_decimals(
+    fit, mark, target, cells
+):
+    table = beside(cells.replace(",", mark).split(), mark)
+    with pytest.raises(
+        UserError, match=rf"Row 1, column c: '1\{mark}.00'.*thousands.*data.decimal"
+    ):
+        fit(table, target)
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "expected"),
+    [
+        ("1,200 2,340 9,870 12,500 3,001", None, [1.2, 2.34, 9.87, 12.5, 3.001]),
+        ("1,125 2 3 2,375 0", None, [1.125, 2, 3, 2.375, 0]),
+        ("1,125 100 3,500 2,375 7,001", None, [1.125, 100, 3.5, 2.375, 7.001]),
+        ("950 1,200 2,34 870 12,500", None, [950, 1.2, 2.34, 870, 12.5]),
+        ("950 1,200 2,340 870 1,500,000", None, [950, 1200, 2340, 870, 1_500_000]),
+        ("950 1,200 2,340 870 12,500", ",", [950, 1.2, 2.34, 870, 12.5]),
+        ("950 1,200 2,340 870 12,500", ".", [950, 1200, 2340, 870, 12_500]),
+    ],
+)
+def test_a_mark_that_is_clear_or_stated_is_read_alike_to_train_and_predict(
+    fit, cells, decimal, expected
+):
+    table = beside(cells.split(), ",")
+    dataset = fit(table, decimal=decimal, inputs=("a", "c"))
+    assert_allclose(dataset.rows.inputs[:, 1], expected)
+    assert_allclose(dataset.encoder.encode(table[:4])[:, 1], expected[:4])
+
+
+def test_rows_to_predict_are_checked_for_thousands_too(fit):
+    encoder = fit(beside(["950", "1200", "2340", "870", "12500"], ",")).encoder
+    with pytest.raises(UserError, match="thousands comma"):
+        encoder.encode(beside(["950", "1,200", "2,340"], ","))
+
+
+def test_one_cell_far_down_decides_a_columns_mark():
+    values, _ = read_numbers(column(*["1,200"] * 2999, "1,500,000"), ".")
+    assert values[0] == 1200
+
+
+def test_a_column_that_uses_a_mark_both_ways_is_refused():
+    with pytest.raises(UserError, match=r"'1,200'.*mixes both marks"):
+        read_numbers(column("1,5", "1,200", "1,500,000"), ".")

@@ -30,6 +30,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     thousands: str | None = None  # as `read_numbers` takes it
     dayfirst: bool | None = None
     periods: tuple[float, ...] = ()  # cycles of a date or time, in days
+    settled: bool = False  # `thousands` holds even where the rest of a table suggests otherwise
 
     @property
     def size(self) -> int:
@@ -41,8 +42,13 @@ class Column(Struct, frozen=True, omit_defaults=True):
         if self.kind == "category":
             return labels.read_labels(cells, self.levels, self.missing) + 1
         if self.kind == "number":
-            values, words = numeric.read_numbers(cells, thousands or self.thousands, self.missing)
+            own = self.thousands
+            if self.settled and own and cells.astype("str").str.contains(own, regex=False).any():
+                thousands = own
+            values, words = numeric.read_numbers(cells, thousands or own, self.missing)
             numeric.refuse_words(cells, words)
+            if not self.settled:
+                numeric.refuse_doubtful(cells, values)
             return np.where(np.isin(values, self.codes), np.nan, values) if self.codes else values
         if self.kind == "date":
             dayfirst = dates.day_comes_first(cells, self.dayfirst)
@@ -99,8 +105,7 @@ def learn_category(cells: Series, missing: tuple[str, ...]) -> Column:
 def learn_number(cells: Series, thousands: str | None, missing: tuple[str, ...]) -> Column:
     # A file to predict may use the other decimal mark. Where its cells do not show that, a mark
     # groups digits only if it did so in training.
-    if not numeric.groups_digits(cells, thousands):
-        thousands = "" if thousands == "." else None
+    thousands = numeric.grouping_mark(cells, thousands) or ("" if thousands == "." else None)
     return Column(str(cells.name), "number", missing=missing, thousands=thousands)
 
 

@@ -34,5 +34,7 @@ def row_times(frame: DataFrame, options: config.Data) -> Tensor | None:
         times = columns.learn_calendar(cells, kind, options.dayfirst, ()).read(cells)
     else:
         times = numeric.read_numbers(cells, numeric.thousands_mark(frame, options.decimal))[0]
+        if not options.decimal:
+            numeric.refuse_doubtful(cells, times, settable=True)
     refuse(cells, np.isnan(times), "is not a date or a number, which data.time needs in every row.")
     return torch.from_numpy(times)

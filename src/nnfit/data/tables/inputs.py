@@ -1,10 +1,11 @@
 """Which columns of a training table become inputs, and as what."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from nnfit import config
 from nnfit.data.tables import columns, dates, numeric, screening
@@ -84,8 +85,7 @@ class Inputs:
                 cells, self.thousands, words, stated is not None, handle(self.frame, name)
             )
             if values is not None:
-                self.columns[name] = columns.learn_number(cells, self.thousands, words)
-                self.values[name] = values
+                self._use_number(cells, values)
                 return
         if kind in ("date", "time"):
             self._use(columns.learn_calendar(cells, kind, self.options.dayfirst, words))
@@ -132,6 +132,20 @@ class Inputs:
     def _use(self, column: Column) -> None:
         self.columns[column.name] = column
         self.values[column.name] = column.read(self.frame[column.name])
+
+    def _use_number(self, cells: Series, values: Floats) -> None:
+        column = columns.learn_number(cells, self.thousands, self.missing.words)
+        settled = bool(column.thousands) and numeric.is_at_odds(column.thousands, self._marks)
+        if self.options.decimal:
+            settled |= bool(numeric.doubtful_decimals(cells, values).any())
+        else:
+            numeric.refuse_doubtful(cells, values, settable=True)
+        self.columns[column.name] = replace(column, settled=settled)
+        self.values[column.name] = values
+
+    @cached_property
+    def _marks(self) -> list[str]:
+        return numeric.marks_shown(self.frame)
 
     def _leave_out(self, name: str, reason: str) -> None:
         column = self.columns.pop(name, None)

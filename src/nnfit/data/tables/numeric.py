@@ -18,6 +18,7 @@ _UNCLEAR = r"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}(?:[{other}]\d*)?"
 _FRACTION = r"[-+]?\d*[{other}]\d+(?:[eE][-+]?\d+)?"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_CAPS_AND_CODES = (99, 100, 999)  # often written bare among decimals
 _OTHER = {",": ".", ".": ","}
 _TIDY = (
     ("\N{MINUS SIGN}", "-"),
@@ -33,10 +34,15 @@ def thousands_mark(frame: DataFrame, decimal: str | None = None) -> str | None:
     """The mark that would group digits in this table, if its cells or the user say."""
     if decimal:
         return _OTHER[decimal]
+    marks = marks_shown(frame)
+    return marks[0] if len(marks) == 1 else None
+
+
+def marks_shown(frame: DataFrame) -> list[str]:
+    """The marks that some of the table's first cells show not to be the decimal one."""
     head = frame.head(200)
     text = head.loc[:, [not types.is_numeric_dtype(kind) for kind in head.dtypes]]
-    marks = _evidence(Series(text.to_numpy(object).ravel()).astype("str"))
-    return marks[0] if len(marks) == 1 else None
+    return _evidence(Series(text.to_numpy(object).ravel()).astype("str"))
 
 
 def read_numbers(
@@ -82,15 +88,64 @@ def refuse_words(cells: Series, words: Mask, otherwise: str = "") -> None:
         refuse(cells, words, f"is not a usable number. {fix} {otherwise}".strip())
 
 
-def groups_digits(cells: Series, thousands: str | None) -> bool:
-    """Whether the column writes thousands with that mark."""
-    if not thousands or types.is_numeric_dtype(cells):
-        return False
+def grouping_mark(cells: Series, thousands: str | None) -> str | None:
+    """The mark with which the column writes thousands, if it does."""
+    if types.is_numeric_dtype(cells):
+        return None
     text = sample(cells).astype("str")
-    if not text.str.contains(thousands, regex=False).any():
-        return False
+    # Nearly every column is cleared by this glance, which costs far less than the rest.
+    if not any(
+        text.str.contains(rf"\d[{mark}]\d{{3}}\b").any()
+        and not text.str.contains(rf"\d[{mark}]\d\d?$").any()
+        for mark in ",."
+    ):
+        return None
     text = _tidy(present(text))
-    return (_evidence(text) or [thousands]) == [thousands] and _any(text, _GROUPED, thousands)
+    if not (marks := _evidence(text)):
+        marks = _evidence(text := _tidy(present(cells))) or [thousands or ""]
+    return marks[0] if marks in ([","], ["."]) and _any(text, _GROUPED, marks[0]) else None
+
+
+def doubtful_decimals(cells: Series, values: Floats) -> Mask:
+    """The cells read as decimals in a column such as 950, 1,200 and 2,340.
+
+    Every mark there has three digits after it, and the numbers without one are far the larger. That
+    is how thousands look, and seldom how decimals do, whatever the other columns use.
+    """
+    none, sizes = np.zeros(len(cells), bool), np.abs(values)
+    if types.is_numeric_dtype(cells) or (values >= 1000).any() or ((sizes > 0) & (sizes < 1)).any():
+        return none
+    fractions = np.flatnonzero(sizes > np.floor(sizes))[:100]
+    some = (cells.iloc[fractions] if len(fractions) else sample(cells)).astype("str")
+    triples = some.str.contains(r"\d[.,]\d{3}\b")
+    if not (triples.all() if len(fractions) else triples.any()):
+        return none
+    text = _tidy(present(cells)).mask(np.isnan(values))
+    marked = (_matches(text, _UNCLEAR, ",") | _matches(text, _UNCLEAR, ".")).to_numpy(bool)
+    bare = ~marked & (values > 0) & ~np.isin(values, _CAPS_AND_CODES)
+    if _evidence(text) or not bare.any() or len(decimals := np.unique(sizes[marked])) < 2:
+        return none
+    return marked if np.median(np.unique(values[bare])) > 5 * np.median(decimals) else none
+
+
+def refuse_doubtful(cells: Series, values: Floats, settable: bool = False) -> None:
+    """`settable` is whether data.decimal is heard for these cells."""
+    if (doubtful := doubtful_decimals(cells, values)).any():
+        mark = "," if "," in str(cells.iloc[int(doubtful.argmax())]) else "."
+        name = "comma" if mark == "," else "point"
+        option = f" For decimals, \"data.decimal='{mark}'\" also settles it." * settable
+        refuse(
+            cells,
+            doubtful,
+            f"may have a thousands {name} or a decimal {name}: the column's other numbers are "
+            f"whole, and far larger than such decimals. Save it with no thousands {name}, or "
+            f"with decimals in every cell.{option}",
+        )
+
+
+def is_at_odds(mark: str | None, shown: Collection[str]) -> bool:
+    """Whether a column groups digits with a mark that other cells use for decimals."""
+    return bool(mark and _OTHER[mark] in shown)
 
 
 def _from_text(
@@ -103,6 +158,8 @@ def _from_text(
     if text.str.contains(r"[^-+.,\de]|-$").any():
         text = _tidy(text)
     marks = _evidence(sample(text))
+    if not marks and text.str.contains("[.,]").any():
+        marks = _evidence(text)  # one cell, anywhere, decides for the column
     if not marks and thousands is None:
         refuse(
             cells,
@@ -114,7 +171,11 @@ def _from_text(
         if text.str.contains(mark, regex=False).any():
             grouped = _matches(text, _GROUPED, mark)
             if not (marks == [mark] if marks else thousands == mark):
-                grouped &= ~_matches(text, _UNCLEAR, mark)
+                unclear = _matches(text, _UNCLEAR, mark)
+                grouped &= ~unclear
+                if len(marks) == 2 and thousands != "" and grouped.any():
+                    both = "could be a decimal or thousands, as the column mixes both marks."
+                    refuse(cells, unclear.to_numpy(bool), f"{both} Write its numbers in one way.")
             text = text.mask(grouped, text.str.replace(mark, "")) if grouped.any() else text
     text = text.str.replace(",", ".")
     words = (text.notna() & ~text.str.fullmatch(_NUMBER)).to_numpy(bool)

@@ -64,6 +64,8 @@ def encode_targets(
             refuse(frame[name], (values < 0) & ~gaps, known)
         else:
             numeric.refuse_words(frame[name], words)
+            if not options.decimal:
+                numeric.refuse_doubtful(frame[name], values, settable=True)
         columns.append(np.where(gaps, np.nan, values))
     return np.column_stack(columns)
 
@@ -88,6 +90,8 @@ def _read(
         )
     if values is None:
         return *_classes(cells, missing), []
+    if stated != "category" and not options.decimal:
+        numeric.refuse_doubtful(cells, values, settable=True)
 
     _, notes = missing.mask_({name: values})
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)

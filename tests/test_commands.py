@@ -1,10 +1,13 @@
 """A newcomer's first slips get an answer that says what to type."""
 
+import logging
 from pathlib import Path
 
 import pytest
 
 from nnfit.cli import COMMANDS, run
+from nnfit.inference.export import _example
+from nnfit.inference.model import Model
 
 STORED = Path(__file__).parent / "stored" / "format1"
 READINGS = f"input={STORED / 'readings.csv'}"
@@ -13,6 +16,11 @@ READINGS = f"input={STORED / 'readings.csv'}"
 @pytest.fixture(autouse=True)
 def _scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Hydra's help leaves the root logger writing to this test's captured output.
+    monkeypatch.setattr(logging.root, "handlers", [])
+    level = logging.root.level
+    yield
+    logging.root.setLevel(level)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -43,6 +51,10 @@ def test_what_is_not_a_run_is_called_by_its_name(place, said, capsys):
     Path("a.onnx").touch()
     assert run(["predict", f"run={place}", READINGS, "output=out.csv"]) == 2
     assert said in capsys.readouterr().err
+
+
+def test_an_exports_shape_is_printed_plainly():
+    assert _example(Model.load(STORED / "images"))[1].startswith("uint8 (batch, 3, ")
 
 
 def test_inspect_reads_the_users_own_configs(capsys):

@@ -74,8 +74,8 @@ def _example(model: Model) -> tuple[Tensor, str]:
     """Several rows, because `torch.export` takes an axis of length 1 to be fixed."""
     match model.spec.inputs:
         case Images(channels, height, width):
-            shape = channels, height, width
-            return torch.zeros(3, *shape, dtype=torch.uint8), f"uint8 pixels {('batch', *shape)}"
+            takes = f"uint8 (batch, {channels}, {height}, {width}): pixels"
+            return torch.zeros(3, channels, height, width, dtype=torch.uint8), takes
         case Tokens():
             takes = "int64 (batch, length): token codes, padded on the right with 0"
             return torch.ones(3, 7, dtype=torch.int64), takes

@@ -44,6 +44,12 @@ def test_a_stored_folder_draws_its_report(folder):
     assert "<svg" in Path(folder, "report.html").read_text()
 
 
+def test_a_finished_sweep_resumes_although_the_defaults_have_changed_since():
+    model = Path("sweep/1/model.pt").read_bytes()
+    assert run(["train", "resume=sweep"]) == 0
+    assert Path("sweep/1/model.pt").read_bytes() == model
+
+
 def test_the_stored_table_run_is_a_blend():
     assert len({part.architecture for part in Model.load(Path("table")).parts}) > 1
 

@@ -39,6 +39,7 @@ class Sweep:
         self.planner = Planner(remote=executor.remote)
         self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
         self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own
+        self._unchecked: list[Run] = []
 
     def launch(
         self,
@@ -63,8 +64,12 @@ class Sweep:
             raise refused[0][2]
         for folder in () if self.resuming else folders:
             files.check_free(folder)
-        for run in runs if self.resuming else ():
-            run.check_unchanged()
+        self._unchecked += runs if self.resuming else []
+        # A change does harm only once new results would join the old ones.
+        if self._unchecked and not all(map(files.is_finished, folders)):
+            for run in self._unchecked:
+                run.check_unchanged()
+            self._unchecked.clear()
         for composed, folder, cause in refused:
             composed.write(folder)
             abandon(folder, "failed", "none", str(cause))

@@ -23,6 +23,7 @@ from nnfit.sweep.tasks import Task, form_tasks
 
 class Executor(Protocol):
     workers: int
+    remote: bool  # whether they are on other machines
 
     def execute(self, tasks: Sequence[Task], report: Callable[[float], None]) -> None:
         """Run every task, and tell `report` the share of all their jobs that is done."""
@@ -31,9 +32,11 @@ class Executor(Protocol):
 class Sweep:
     def __init__(self, loader: ConfigLoader, config: DictConfig, executor: Executor) -> None:
         setup_globals()
-        self.compose, self.planner, self.executor = Composer(loader, config), Planner(), executor
+        self.compose, self.executor = Composer(loader, config), executor
+        self.planner = Planner(remote=executor.remote)
         self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
         self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own
+        self._unchecked: list[Run] = []
 
     def launch(
         self,
@@ -58,8 +61,12 @@ class Sweep:
             raise refused[0][2]
         for folder in () if self.resuming else folders:
             files.check_free(folder)
-        for run in runs if self.resuming else ():
-            run.check_unchanged()
+        self._unchecked += runs if self.resuming else []
+        # A change does harm only once new results would join the old ones.
+        if self._unchecked and not all(map(files.is_finished, folders)):
+            for run in self._unchecked:
+                run.check_unchanged()
+            self._unchecked.clear()
         for composed, folder, cause in refused:
             composed.write(folder)
             abandon(folder, "failed", "none", str(cause))

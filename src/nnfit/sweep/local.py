@@ -14,6 +14,8 @@ from nnfit.training.session import threads
 
 
 class Cores:
+    remote = False
+
     def __init__(self, workers: int | None = None) -> None:
         if workers is not None and (type(workers) is not int or workers < 1):
             raise UserError(f"hydra.launcher.workers={workers} is not allowed. Give 1 or more.")

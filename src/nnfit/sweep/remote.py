@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import torch
 from filelock import FileLock
 
 from nnfit.errors import UserError
@@ -27,11 +28,19 @@ class Unplanned(NamedTuple):
     folder: Path
     composed: Composed
     swept: Mapping[str, str]
-    checksum: str
+    checksums: Mapping[str, str]
 
     def planned(self, planner: Planner) -> Run:
-        plan = planner.plan(self.composed.config)
-        if plan.study.checksum != self.checksum:
+        config = self.composed.config
+        if config.accelerator.name == "gpu" and not torch.cuda.device_count():
+            raise UserError(
+                "accelerator=gpu found no GPU on the worker. Ask for one with "
+                "hydra.launcher.gpus_per_node=1, on a partition that has them."
+            )
+        plan = planner.plan(config)
+        if plan.origin != self.checksums["origin"]:
+            raise UserError("The model in model.start_from has changed since the sweep started.")
+        if plan.study.checksum != self.checksums["data"]:
             raise UserError("The worker read other data than the sweep was started on.")
         return Run(self.folder, self.composed, plan, self.swept)
 
@@ -46,7 +55,7 @@ class Ticket:
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        runs = [Unplanned(r.folder, r.composed, r.swept, r.plan.study.checksum) for r in task.runs]
+        runs = [Unplanned(r.folder, r.composed, r.swept, r.checksums) for r in task.runs]
         return cls(runs, task.checkpoint, task.compile)
 
     def execute(self, planner: Planner) -> None:
@@ -63,7 +72,7 @@ class Ticket:
     def fail(self, cause: str) -> None:
         for run in self.runs:
             if not is_finished(run.folder):
-                run.composed.write(run.folder, data=run.checksum)
+                run.composed.write(run.folder, **run.checksums)
                 abandon(run.folder, "failed", "none", cause)
 
 

@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ import pyarrow.csv
 from PIL import Image
 
 from harness import NNFIT, print_table, timed
-from nnfit.lessons import LESSONS
 
 RANDOM = np.random.default_rng(0)
 USES = {
@@ -85,7 +85,9 @@ def on_data(options):
     for source, count, more in (case for case in CASES if case[0].__name__ in options.sources):
         with tempfile.TemporaryDirectory() as scratch:
             folder, kind = Path(scratch), source.__name__
-            data = source(folder, count)
+            # A command's peak memory starts from this process's, which must therefore stay small.
+            with ProcessPoolExecutor(1) as apart:
+                data = apart.submit(source, folder, count).result()
             lines = [f"train data={kind} data.path={data} {more} hydra.run.dir=run", *USES.values()]
             timings = [run(line.format(data=data), folder) for line in lines]
             peaks = [timing.megabytes for timing in timings[:2]]
@@ -110,6 +112,8 @@ def agreement(folder):
 
 
 def others(_options):
+    from nnfit.lessons import LESSONS
+
     lines = [
         "--help",
         "train --help",

@@ -12,11 +12,12 @@ from msgspec.structs import fields
 from omegaconf import OmegaConf
 
 from nnfit.cli import run
-from nnfit.cli.arguments import CommandLine, protected, unquoted
+from nnfit.cli.arguments import CommandLine
 from nnfit.config import Config, check
 from nnfit.errors import UserError
-from nnfit.experiment.composing import CONF, compose, plain_errors, quote
+from nnfit.experiment.composing import CONF, compose, plain_errors
 from nnfit.experiment.plan import Planner
+from nnfit.experiment.quoting import protected, quote, unquoted
 from nnfit.sweep.grid import check_size
 
 PIECES = [*"\\'\"${}[](),=:;@#~+-*?./ \t\n01aé", "${", "???", "null", "true", "nan", "1e3"]

@@ -3,8 +3,11 @@
 import logging
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
+import nnfit
 from nnfit.cli import COMMANDS, run
 from nnfit.inference.export import _example
 from nnfit.inference.model import Model
@@ -81,3 +84,25 @@ def test_inspect_says_what_it_does_not_take(argument, said, capsys):
 def test_a_folder_that_would_be_ignored_gets_a_note(arguments, said, capsys):
     assert run(["train", *arguments.split(), "--hydra-help"]) == 0
     assert capsys.readouterr().err.partition("-m. ")[2].strip() == said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("report run=nowhere", "nowhere does not exist"),
+        ("train -sc", "install=bash"),
+        ("train --experimental-rerun config.pickle", "resume=DIR"),
+        ("train data=table data.path=cells.csv data.target=a,b", "[a,b]"),
+    ],
+)
+def test_a_slip_is_answered_with_its_cause(arguments, said, capsys):
+    Path("cells.csv").write_text("a,b,c\n" + "".join(f"{n},{n % 3},{n % 7}\n" for n in range(20)))
+    assert run(arguments.split()) == 2
+    assert said in capsys.readouterr().err
+
+
+def test_fit_takes_overrides_as_the_command_line_does():
+    frame = pd.DataFrame({"T (C)": np.arange(20.0) % 7, "x": np.arange(20.0) % 5, "y": range(20)})
+    quick = {"model": "linear", "optimizer": "lm", "validation": "none", "quiet": True}
+    fitted = nnfit.fit(frame, frame.columns[-1:], "data.drop=[T (C)]", **quick)
+    assert fitted.predict(frame[["x"]]).prediction.notna().all()

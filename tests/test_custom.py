@@ -151,3 +151,11 @@ def test_top_ranks_items_with_the_users_own_network(train, write):
     by_user = pd.read_csv("top.csv").groupby("user").prediction
     assert by_user.size().tolist() == [3] * 12
     assert by_user.is_monotonic_decreasing.all()
+
+
+def test_advice_to_use_a_built_in_model_takes_effect(train, write):
+    write(block("python"))
+    command = "model.source=mynet.Net", "model.width=32", "trainer.max_epochs=100"
+    advice = train(*command).metrics["findings"][0]["try"]
+    assert "model=linear" in advice
+    assert train(*command, *advice).metrics["engine"] == "stacked"  # as no custom network is

@@ -1,27 +1,15 @@
 """Reading a command line, before Hydra does."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn, Self
 
 from nnfit.errors import UserError
+from nnfit.experiment.quoting import protected, unquoted
 
-PATHS = (
-    "data.path", "data.test_path", "model.start_from", "resume", "hydra.run.dir", "hydra.sweep.dir"
-)  # fmt: skip
-COLUMNS = ("data.text", "data.user", "data.item", "data.group", "data.time", "data.sheet")
-COLUMN_LISTS = ("data.target", "data.inputs", "data.drop", "data.missing", "model.freeze")
-MARKS = ("data.separator", "data.decimal")
-MODES = (
-    "run",
-    "multirun",
-    "cfg",
-    "info",
-    "shell_completion",
-)  # Hydra's flags that exclude the rest
+# Hydra's flags that exclude one another.
+MODES = ("run", "multirun", "cfg", "info", "shell_completion")
 
 
 @dataclass(frozen=True)
@@ -54,7 +42,11 @@ class CommandLine:
         return protected(overrides, self.is_sweep)
 
     def for_hydra(self) -> list[str]:
-        # Hydra meets either of these with a traceback.
+        # Hydra meets each of these with a traceback.
+        if "experimental_rerun" in self.flags:
+            raise UserError("--experimental-rerun is not supported. Use resume=DIR.")
+        if "shell_completion" in self.flags and not self.overrides:
+            raise UserError("--shell-completion needs a shell, as in install=bash.")
         if len(modes := [flag(name) for name in MODES if self.flags.get(name)]) > 1:
             raise UserError(f"{modes[0]} cannot go with {modes[1]}. Give one of them.")
         if "resolve" in self.flags and self.flags.keys().isdisjoint({"cfg", "help"}):
@@ -86,52 +78,3 @@ def options(
     if missing := [f"{key}=" for key in required if key not in given]:
         raise UserError(f"This command needs: {', '.join(missing)}")
     return given
-
-
-def protected(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
-    """Quote paths and column names, such as `CO(GT)`, that Hydra would read as its own grammar."""
-    for override in overrides:
-        if override.startswith("-") or re.search("[\0\ud800-\udfff]", override):
-            raise UserError(f"{override!a} cannot be read as KEY=VALUE, in UTF-8.")
-    return [_protected(override, sweeping) for override in overrides]
-
-
-def unquoted(value: str) -> str:
-    return value[1:-1] if _is_quoted(value) else value
-
-
-def _protected(argument: str, sweeping: bool) -> str:
-    key, equals, value = argument.partition("=")
-    name = key.lstrip("+")
-    if not equals or _is_quoted(value) or value == "null" or "${" in value:
-        return argument
-    if key.startswith("data.types"):
-        return f"++{argument}"  # its keys are the user's columns, so none is there beforehand
-    if name not in (*PATHS, *COLUMNS, *COLUMN_LISTS, *MARKS):
-        return argument
-    if sweeping and re.match(r"(choice|range|glob|sort|shuffle)\(", value):
-        return argument
-    if name in COLUMN_LISTS and value.startswith("[") and value.endswith("]"):
-        return argument if sweeping and "],[" in value else f"{key}=[{_items(value[1:-1], name)}]"
-    whole = name in (*MARKS, "resume") or name.startswith("hydra.")
-    whole |= name in PATHS and os.path.exists(value)  # noqa: PTH110 (a long name is no error)
-    return f"{key}={_items(value, name) if sweeping and not whole else _item(value, name)}"
-
-
-def _items(values: str, name: str) -> str:
-    items = re.findall(r"""\s*('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^,]+)""", values, re.DOTALL)
-    return ",".join(_item(item.strip(), name) for item in items)
-
-
-def _item(value: str, name: str) -> str:
-    from nnfit.experiment.composing import quote
-
-    number = r"-?(0|[1-9]\d*)(\.\d+)?" if name == "data.missing" else r"-?[1-9]\d*"
-    if _is_quoted(value) or (name not in PATHS and re.fullmatch(number, value, re.ASCII)):
-        return value
-    return quote(str(Path(value).expanduser()) if name in PATHS and value[:2] == "~/" else value)
-
-
-def _is_quoted(value: str) -> bool:
-    """Whether it is one quoted string. `'a','b'` is two."""
-    return bool(re.fullmatch(r"""(['"])(\\.|(?!\1)[^\\])*\1""", value, re.DOTALL))

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from nnfit.cli.arguments import CommandLine, flag, options, protected
+from nnfit.cli.arguments import CommandLine, flag, options
 from nnfit.errors import UserError
+from nnfit.experiment.quoting import protected, quote
 from nnfit.runs import folder as files
 
 # The built-in rows to size a network by, when `inspect` is given a model and no data.
@@ -29,8 +30,6 @@ def inspect(arguments: list[str]) -> None:
 
 def _overrides(arguments: list[str]) -> list[str]:
     """`nnfit train`'s arguments, with --config-dir as the override that does the same."""
-    from nnfit.experiment.composing import quote
-
     line = CommandLine.parse(arguments)
     if others := [flag(name) for name in line.flags if name != "config_dir"]:
         raise UserError(f"nnfit inspect shows one config, and does not take {others[0]}.")

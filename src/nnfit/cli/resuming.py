@@ -5,9 +5,9 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from nnfit.cli.arguments import CommandLine, unquoted
+from nnfit.cli.arguments import CommandLine
 from nnfit.errors import UserError
-from nnfit.experiment.composing import quote
+from nnfit.experiment.quoting import quote, unquoted
 from nnfit.runs.files import damaged
 from nnfit.runs.folder import LAUNCH, read_launch
 

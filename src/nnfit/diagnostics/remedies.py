@@ -50,6 +50,8 @@ class Remedies:
             # Naming the leading recipe keeps the change from being blended away.
             design, optimizer = self.recipe.architecture, self.recipe.optimizer
             changes = {"model": design.name, "optimizer": optimizer.name} | changes
+        if "model" in changes and self.recipe.architecture.name == "custom":
+            changes["model.source"] = "null"  # which would outrank the model that is named
         if self.inherited:
             changes = {key: value for key, value in changes.items() if not DESIGN.match(key)}
             changes = changes or self._slower()

@@ -173,19 +173,6 @@ def without_resume(overrides: Sequence[str]) -> list[str]:
     return [line for line in overrides if not line.startswith("resume=")]
 
 
-def quote(text: str) -> str:
-    """`text` as a value that Hydra's override grammar, and then OmegaConf, read back unchanged."""
-    if text == "???":  # OmegaConf's mark for a missing value, which has no escape
-        return "\"${oc.select:nothing,'???'}\""
-    if re.fullmatch(r"[A-Za-z_/][\w/.-]*", text, re.ASCII) and not _RESERVED.fullmatch(text):
-        return text
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + m[2].replace("'", "\\'"), text) + "'"
-
-
-_RESERVED = re.compile("null|true|false|inf|nan", re.IGNORECASE)
-
-
 def _plain(config: DictConfig, key: str) -> Any:
     value = config[key]
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pandas import DataFrame
+from pandas.api.types import is_list_like
 
 from nnfit.data import tables
 from nnfit.errors import UserError
-from nnfit.experiment.composing import compose, quote
+from nnfit.experiment.composing import compose
+from nnfit.experiment.quoting import protected, quote
 from nnfit.experiment.single import train_one
 from nnfit.inference.fitted import Fitted
 from nnfit.reports.terminal import run_summary
@@ -30,9 +32,10 @@ def fit(
     """
     if not isinstance(frame, DataFrame):
         raise UserError(f"fit takes a pandas DataFrame, not a {type(frame).__name__}.")
-    names = target if isinstance(target, list | tuple) else [target]
+    names = target if is_list_like(target) else [target]
     targets = ",".join(quote(str(name)) for name in names)
-    typed = [*overrides, *(f"{key}={value}" for key, value in settings.items())]
+    given = [overrides] if isinstance(overrides, str) else overrides
+    typed = protected([*given, *(f"{key}={value}" for key, value in settings.items())])
     composed, default_folder = compose(["data=table", f"data.target=[{targets}]", *typed])
     place = Path(folder or default_folder).expanduser()
     dataset = tables.load(composed.config.data, frame)

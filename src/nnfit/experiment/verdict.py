@@ -1,4 +1,4 @@
-"""One plain sentence on whether the network is worth having."""
+"""Plain words on whether the network is worth having."""
 
 import math
 
@@ -30,8 +30,12 @@ def verdict(predictions: Tensor | None, baseline: Baseline) -> str:
         return f"The network generalises better than the {name}: {figures}."
     if network.mean() > 1.02 * simple.mean():
         figures = f"{float(simple.mean()):.4g} against {float(network.mean()):.4g}"
-        return f"The {name} generalises better than the network: held-out {measure} {figures}."
-    return f"The network shows no clear gain over the {name}: {figures}."
+        verb = "generalise" if " and " in name else "generalises"
+        return f"The {name} {verb} better than the network: held-out {measure} {figures}."
+    said = f"The network shows no clear gain over the {name}: {figures}."
+    if network.mean() < 0.9 * simple.mean():
+        said += f" On {len(network):,} held-out rows, that gap may be chance."
+    return said
 
 
 def _clearly_lower(losses: Tensor, others: Tensor) -> bool:

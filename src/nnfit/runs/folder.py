@@ -122,6 +122,8 @@ def _read_json(path: Path, kind: type[T]) -> T:
 
 
 def _read(path: Path, decode: Callable[..., T], kind: type[T]) -> T:
+    if not path.parent.exists():
+        raise UserError(f"{path.parent} does not exist.")
     if not path.is_file():
         raise UserError(f"{path.parent} is not the folder of a run: it has no {path.name}.")
     try:

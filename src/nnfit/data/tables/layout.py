@@ -44,6 +44,8 @@ def find_column(frame: DataFrame, wanted: str | int, key: str) -> str:
     if place.isdecimal() and 1 <= int(place) <= len(names):
         return names[int(place) - 1]
     hint = " If the first row holds the names, add data.header=true." if headerless(names) else ""
+    if "," in place and all(match_name(part, names) for part in place.split(",")):
+        hint = f" Several columns are written [{place}]."
     raise UserError(f"{key}={wanted} is not a column. Choose from: {listing(names)}.{hint}")
 
 

@@ -74,7 +74,7 @@ def _calls(graph: GraphModule, target: Callable) -> list[Node]:
 def _does_nothing(node: Node) -> bool:
     if node.target is aten.view.default:
         return node.meta["val"].shape == node.all_input_nodes[0].meta["val"].shape
-    scales_bias = node.target is aten.mul.Scalar and node.args[1] == 1  # how vmap writes addmm
+    scales_bias = node.target is aten.mul.Scalar and node.args[1:] == (1,)  # vmap's addmm
     return scales_bias or node.target is aten.detach.default
 
 

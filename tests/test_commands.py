@@ -89,7 +89,7 @@ def test_a_folder_that_would_be_ignored_gets_a_note(arguments, said, capsys):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("report run=nowhere", "nowhere does not exist"),
+        ("report run=nowhere", "it does not exist"),
         ("train -sc", "install=bash"),
         ("train --experimental-rerun config.pickle", "resume=DIR"),
         ("train data=table data.path=cells.csv data.target=a,b", "[a,b]"),

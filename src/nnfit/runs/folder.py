@@ -123,7 +123,7 @@ def _read_json(path: Path, kind: type[T]) -> T:
 
 def _read(path: Path, decode: Callable[..., T], kind: type[T]) -> T:
     if not path.parent.exists():
-        raise UserError(f"{path.parent} does not exist.")
+        raise UserError(f"{path.parent} is not the folder of a run: it does not exist.")
     if not path.is_file():
         raise UserError(f"{path.parent} is not the folder of a run: it has no {path.name}.")
     try:

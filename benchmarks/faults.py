@@ -12,7 +12,6 @@ import tempfile
 import time
 import zipfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,11 +30,12 @@ NOISY = (
     f"{TABLE} model=mlp model.width=16 model.dropout=0.1 optimizer=adamw schedule=cosine "
     "data.batch_size=32 trainer.patience=20"
 )
+BENDS = "activation=tanh,relu,silu,gelu"  # a stack each, so that some end while others train
 VICTIMS = {
     "stacked run": f"{NOISY} engine=stacked trainer.max_epochs=200",
     "standard run": f"{NOISY} engine=standard trainer.max_epochs=20",
     "table run, three recipes": f"{TABLE} trainer.max_epochs=30",
-    "stacked sweep": f"{NOISY} engine=stacked trainer.max_epochs=60 -m seed=range(24)",
+    "stacked sweep": f"{NOISY} trainer.max_epochs=60 -m seed=range(6) {BENDS}",
     "standard sweep": f"{NOISY} engine=standard trainer.max_epochs=6 -m seed=range(6)",
 }
 READERS = {
@@ -138,23 +138,23 @@ def kills(count):
                     sys.exit(f"The {kind} failed by itself.")
                 seconds = time.time() - began  # the reference was slower, as on a cold cache
             corrupt = [p for p in folder.rglob("*") if p.is_file() and not is_sound(p)]
-            done = finished(folder)
+            done, saved = finished(folder), any(folder.rglob("checkpoints/*.pt"))
             code = subprocess.call([*TRAIN, f"resume={folder}"], env=env, stdout=subprocess.DEVNULL)
             lost = done.items() - finished(folder).items()
             differs = bool(code) or results(folder) != expected
-            return kind, np.array([1, len(done), len(corrupt), len(lost), differs])
+            return kind, np.array([1, saved, len(done), len(corrupt), len(lost), differs])
 
-        with ThreadPoolExecutor(2) as pool:
-            kinds = list(VICTIMS)[:count]
-            references = dict(zip(kinds, pool.map(reference, kinds), strict=True))
-            trials = list(pool.map(trial, range(count)))
+        # One at a time: a trial that ran slower than its reference would always be killed early.
+        kinds = list(VICTIMS)[:count]
+        references = {kind: reference(kind) for kind in kinds}
+        trials = list(map(trial, range(count)))
     totals = {kind: sum(row for each, row in trials if each == kind) for kind in kinds}
     totals["all"] = sum(totals.values())
-    print_table(
-        ["killed", "kills", "jobs done by then", "corrupt files", "jobs lost", "results differ"],
-        [[kind, *row] for kind, row in totals.items()],
-    )
-    return not totals["all"][2:].any()
+    at_stake = ["kills", "with a checkpoint", "jobs done by then"]
+    harm = ["corrupt files", "jobs lost", "results differ"]
+    print_table(["killed", *at_stake, *harm], [[kind, *row] for kind, row in totals.items()])
+    # Kills that found nothing to harm would show nothing.
+    return totals["all"][: len(at_stake)].all() and not totals["all"][len(at_stake) :].any()
 
 
 def memory(jobs):

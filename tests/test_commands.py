@@ -1,6 +1,7 @@
 """A newcomer's first slips get an answer that says what to type."""
 
 import logging
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,13 @@ def test_fit_takes_overrides_as_the_command_line_does():
     quick = {"model": "linear", "optimizer": "lm", "validation": "none", "quiet": True}
     fitted = nnfit.fit(frame, frame.columns[-1:], "data.drop=[T (C)]", **quick)
     assert fitted.predict(frame[["x"]]).prediction.notna().all()
+
+
+def test_a_refused_table_does_not_wait_for_lightning(script):
+    Path("few.csv").write_text("x,y\n1,2\n")
+    command = [script[0], "-X", "importtime", script[1], "data=table", "data.path=few.csv"]
+    ended = subprocess.run([*command, "data.target=y"], capture_output=True, text=True, check=False)
+    assert ended.returncode == 2
+    imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert "torch" in imported
+    assert "lightning" not in imported

@@ -2,10 +2,8 @@
 
 import shlex
 import zlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,6 @@ from nnfit.experiment.plan import Plan
 from nnfit.experiment.results import Result, conclude, describe
 from nnfit.experiment.workers import Report, Work, spread_over, usable_cores
 from nnfit.inference.recommend import save_rated
-from nnfit.record import FORMAT, Metrics, Status
 from nnfit.runs import folder as files
 from nnfit.runs.claims import remove_checkpoints
 from nnfit.spec import Pairs
@@ -130,7 +127,7 @@ class Run:
         return result
 
     def log(self, *lines: str) -> None:
-        log(self.folder, lines)
+        files.log(self.folder, lines)
 
     @property
     def command(self) -> str:
@@ -150,17 +147,3 @@ def _without_new_keys(tree: Tree, folder: Path) -> Tree:
         return pruned(tree, yaml.safe_load((folder / files.HYDRA / "config.yaml").read_bytes()))
     except (OSError, yaml.YAMLError):
         return tree
-
-
-def log(folder: Path, lines: Sequence[str]) -> None:
-    with (folder / files.LOG).open("a", encoding="utf-8") as file:
-        file.writelines(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {line}\n" for line in lines)
-
-
-def abandon(folder: Path, status: Status, engine: str, cause: str) -> None:
-    """Mark a run that will not finish, as far as the disk allows."""
-    metrics = Metrics(format=FORMAT, status=status, engine=engine, findings=[], error=cause)
-    with suppress(OSError):
-        if not files.is_finished(folder):
-            files.write_json(folder / files.METRICS, metrics)
-            log(folder, [cause])

@@ -12,7 +12,6 @@ from nnfit.errors import UserError
 from nnfit.experiment.composing import Composed
 from nnfit.experiment.plan import Planner
 from nnfit.experiment.results import Result
-from nnfit.experiment.run import Run, abandon
 from nnfit.runs import folder as files
 from nnfit.runs import interrupts
 from nnfit.runs.claims import claimed, sweep_held
@@ -38,20 +37,22 @@ def train_one(
         engine = "none"
         try:
             interrupts.release()
-            run = Run(folder, composed, Planner(dataset).plan(composed.config))
-            run.from_frame = from_frame
+            plan = Planner(dataset).plan(composed.config)
+            from nnfit.experiment.run import Run  # late, so that no refusal waits for Lightning
+
+            run = Run(folder, composed, plan, from_frame=from_frame)
             run.check_unchanged()
-            engine = run.plan.engine
+            engine = plan.engine
             run.begin()
             with progress_bar(f"Training on the {engine} engine", quiet) as report:
                 run.train(report)
             return run.finish(illustrated=True)
         except KeyboardInterrupt:
-            abandon(folder, "interrupted", engine, "Interrupted.")
+            files.abandon(folder, "interrupted", engine, "Interrupted.")
             raise
         except Exception as error:
             if engine != "none":
-                abandon(folder, "failed", engine, str(error))
+                files.abandon(folder, "failed", engine, str(error))
             elif is_new:  # refused before any work, so the folder stays free
                 (folder / files.LAUNCH).unlink()
             raise

@@ -1,8 +1,9 @@
 """The files of a run's or a sweep's folder."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from nnfit.errors import UserError
-from nnfit.record import FORMAT, Metrics, Record
+from nnfit.record import FORMAT, Metrics, Record, Status
 from nnfit.runs.files import check_format, damaged, write
 from nnfit.runs.trust import is_harmless
 
@@ -59,6 +60,20 @@ class _Versioned(Struct):
 
 def write_json(path: Path, content: Metrics | Launch) -> None:
     write(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+
+
+def log(folder: Path, lines: Sequence[str]) -> None:
+    with (folder / LOG).open("a", encoding="utf-8") as file:
+        file.writelines(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {line}\n" for line in lines)
+
+
+def abandon(folder: Path, status: Status, engine: str, cause: str) -> None:
+    """Mark a run that will not finish, as far as the disk allows."""
+    metrics = Metrics(format=FORMAT, status=status, engine=engine, findings=[], error=cause)
+    with suppress(OSError):
+        if not is_finished(folder):
+            write_json(folder / METRICS, metrics)
+            log(folder, [cause])
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from nnfit.errors import RunFailed, UserError
 from nnfit.experiment.composing import Composed
 from nnfit.experiment.plan import Planner
-from nnfit.experiment.run import Run, abandon
+from nnfit.experiment.run import Run
 from nnfit.experiment.single import progress_bar
 from nnfit.runs import folder as files
 from nnfit.sweep.composer import Composer
@@ -69,7 +69,7 @@ class Sweep:
             self._unchecked.clear()
         for composed, folder, cause in refused:
             composed.write(folder)
-            abandon(folder, "failed", "none", str(cause))
+            files.abandon(folder, "failed", "none", str(cause))
             tqdm.write(f"Job {folder.name} failed: {cause}", file=sys.stderr)
         self._execute(runs)
         return [

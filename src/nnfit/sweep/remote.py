@@ -17,9 +17,9 @@ from filelock import FileLock
 from nnfit.errors import UserError
 from nnfit.experiment.composing import Composed
 from nnfit.experiment.plan import Planner
-from nnfit.experiment.run import Run, abandon
+from nnfit.experiment.run import Run
 from nnfit.runs import interrupts
-from nnfit.runs.folder import is_finished
+from nnfit.runs.folder import abandon, is_finished
 from nnfit.sweep.tasks import Task
 from nnfit.training.session import threads
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnfit.experiment.run import Run, abandon
+from nnfit.experiment.run import Run
 from nnfit.record import Status
-from nnfit.runs.folder import LAUNCH, is_finished
+from nnfit.runs.folder import LAUNCH, abandon, is_finished
 from nnfit.training.logbook import Logbook
 from nnfit.training.session import Session
 from nnfit.training.stacked.engine import fit_stacked

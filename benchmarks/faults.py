@@ -54,15 +54,15 @@ def write_rows(folder):
     frame.to_csv(folder / "rows.csv", index=False)
 
 
-def start(kind, folder, env):
-    """Returns once the folder can be resumed."""
+def start(kind, folder, env, sign="train.log"):
+    """Returns once a file called `sign` is there: by default, when training begins."""
     words = VICTIMS[kind].split()
     key = "hydra.sweep.dir" if "-m" in words else "hydra.run.dir"
     command = [*TRAIN, *words, "trainer.checkpoint_seconds=0.05", f"{key}={folder}"]
     process = subprocess.Popen(
         command, cwd=folder.parent, env=env, stdout=subprocess.DEVNULL, start_new_session=True
     )
-    while not (folder / "launch.json").exists():
+    while not any(path.exists() for path in (folder / sign, *folder.glob(f"[0-9]*/{sign}"))):
         if process.poll() is not None:
             sys.exit(f"{command} ended with {process.returncode}.")
         time.sleep(0.005)
@@ -125,9 +125,11 @@ def kills(count):
         def trial(number):
             kind, draw = list(VICTIMS)[number % len(VICTIMS)], random.Random(number)
             seconds, expected = references[kind]
+            # One round in five is timed from when the folder can first be resumed, in start-up.
+            sign = "train.log" if number // len(VICTIMS) % 5 else "launch.json"
             while True:  # until a kill finds the process alive
                 folder = home / f"{number}-{draw.getrandbits(32)}"
-                process, began = start(kind, folder, env), time.time()
+                process, began = start(kind, folder, env, sign), time.time()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(draw.uniform(0, seconds))
                 if process.poll() is None:

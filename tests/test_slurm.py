@@ -4,12 +4,14 @@ import signal
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from nnfit.experiment.plan import Planner
 from nnfit.sweep import queues
+from nnfit.sweep.cluster import dealt
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers through /proc")
 
@@ -147,3 +149,9 @@ def test_what_is_missing_is_named(train, monkeypatch):
     assert "needs sbatch" in train(*GRID, "hydra/launcher=slurm", code=2).err
     monkeypatch.setitem(sys.modules, "submitit", None)
     assert ".[slurm]" in train(*GRID, "hydra/launcher=slurm", code=2).err
+
+
+def test_leftover_stacks_go_to_the_workers_with_room():
+    tasks = [SimpleNamespace(seconds=seconds) for seconds in (3, 3, 2, 2, 1, 1)]
+    assert [sum(task.seconds for task in hand) for hand in dealt(tasks, 4)] == [3, 3, 3, 3]
+    assert dealt(tasks[:2], 4) == [tasks[:1], tasks[1:2]]

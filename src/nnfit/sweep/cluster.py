@@ -39,8 +39,8 @@ class Cluster:
         if any(task.runs[0].plan.jobs[0].hardware.num_nodes > 1 for task in tasks):
             raise UserError("A sweep's worker has one node, so trainer.num_nodes must be 1.")
         try:
-            for first in range(min(self.workers, len(tasks))):
-                self._submit(Share(list(tasks[first :: self.workers])))
+            for hand in dealt(tasks, self.workers):
+                self._submit(Share(hand))
             while self.running:
                 for job in self._ended():
                     self._settle(job, self.running.pop(job))
@@ -76,6 +76,17 @@ class Cluster:
             tqdm.write(f"{news} Submitting its work again.", file=sys.stderr)
             # The task that was under way goes last, in case it is what kills the worker.
             self._submit(Share([*left[1:], left[0]], setbacks))
+
+
+def dealt(tasks: Sequence[Task], workers: int) -> list[list[Task]]:
+    """Each task, longest first, to the worker with the least so far, as local workers take them."""
+    hands: list[list[Task]] = [[] for _ in tasks[:workers]]
+    loads = [0.0] * len(hands)
+    for task in tasks:
+        idlest = loads.index(min(loads))
+        hands[idlest].append(task)
+        loads[idlest] += task.seconds
+    return hands
 
 
 def _share_done(tasks: Sequence[Task]) -> float:

@@ -26,6 +26,11 @@ class Task:
     checkpoint: Path | None = None  # of a stack
     compile: bool = False
 
+    @property
+    def seconds(self) -> float:
+        """A rough time on one core."""
+        return seconds([job for run in self.runs for job in run.plan.jobs])
+
     def unfinished(self) -> list[Run]:
         return [run for run in self.runs if not is_finished(run.folder)]
 
@@ -105,11 +110,7 @@ def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Tas
         # Named by its jobs, so that no other stack can take it for its own.
         name = zlib.crc32(repr([stack.compile, *(run.folder.name for run in members)]).encode())
         tasks.append(Task(members, checkpoints / f"{name:08x}.pt", stack.compile))
-    return sorted(tasks, key=_seconds, reverse=True)
-
-
-def _seconds(task: Task) -> float:
-    return seconds([job for run in task.runs for job in run.plan.jobs])
+    return sorted(tasks, key=lambda task: task.seconds, reverse=True)
 
 
 def _is_disk_full(error: Exception) -> bool:

@@ -197,6 +197,16 @@ def test_a_signal_saves_and_the_printed_command_finishes_alike(kind, act, uninte
     assert outcome("out") == expected
 
 
+@pytest.mark.parametrize("kind", ["stacked", "standard"])
+def test_a_second_signal_does_not_cut_the_saving_short(kind):
+    def twice(patch):
+        in_training(ctrl_c)(patch)
+        in_writing("checkpoints/*", terminate)(patch)
+
+    assert suffer([word for word in line(kind) if "checkpoint_seconds" not in word], twice) == 130
+    assert Path("out/checkpoints/0.pt").exists()
+
+
 @pytest.mark.parametrize(
     ("kind", "fault", "code"),
     [

@@ -69,14 +69,20 @@ class Session:
         self.interrupted = True
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Hold Ctrl-C and SIGTERM back until the step under way is whole."""
+    def holding_signals(self) -> Iterator[None]:
+        """Hold Ctrl-C and SIGTERM back. `close` belongs inside: a worker gets a second signal from
+        its parent, which must not cut short the saving that the first one began."""
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     stack.callback(signal.signal, number, signal.signal(number, self.interrupt))
-            stack.enter_context(_quiet())
-            stack.enter_context(suppress(SIGTERMException))  # Lightning's way to exit with 0
+            yield
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a Trainer's fit, which then ends quietly once the step under way is whole."""
+        # The exception is Lightning's way to exit with 0.
+        with self.holding_signals(), _quiet(), suppress(SIGTERMException):
             yield
 
 

@@ -32,16 +32,17 @@ def fit_standard(
     last = len(job.members) - 1
     is_light = isinstance(job.spec.inputs, Tabular) and job.step_seconds / (last + 1) < THREADS_FROM
     cores = 1 if is_light else torch.get_num_threads()
-    for index in range(saved["member"] if saved else 0, last + 1):
-        if book.diverged_at and index < last:
-            continue  # only the watched member goes on, to show what went wrong
-        with threads(cores), torch.random.fork_rng(devices=[]):
-            with session.running():
-                module = (new_module or StandardModule)(book, index, session, saved)
-                module.fit()
-            if session.interrupted or index == last:
-                session.close(module)  # while the generator is still the one that it trained with
-        saved = None
+    with session.holding_signals():
+        for index in range(saved["member"] if saved else 0, last + 1):
+            if book.diverged_at and index < last:
+                continue  # only the watched member goes on, to show what went wrong
+            with threads(cores), torch.random.fork_rng(devices=[]):
+                with session.running():
+                    module = (new_module or StandardModule)(book, index, session, saved)
+                    module.fit()
+                if session.interrupted or index == last:
+                    session.close(module)  # while it still has the generator that it trained with
+            saved = None
 
 
 class PointRecorder(Recorder):

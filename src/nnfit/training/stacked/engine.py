@@ -35,9 +35,10 @@ def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = Fals
     if not module.running:
         return
     is_light = sum(book.job.step_seconds for book in books) < THREADS_FROM
-    with session.running(), threads(1 if is_light else torch.get_num_threads()):
-        new_trainer(books[0].job.hardware).fit(module)
-    session.close(module)
+    with session.holding_signals():
+        with session.running(), threads(1 if is_light else torch.get_num_threads()):
+            new_trainer(books[0].job.hardware).fit(module)
+        session.close(module)
 
 
 class StackedModule(L.LightningModule):

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,8 +21,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 import nnfit
 from nnfit.cli import main, run
+from nnfit.experiment.checksums import values
 from nnfit.experiment.composing import Composed
 from nnfit.experiment.plan import Planner
+from nnfit.recipe import Recipe
 from nnfit.runs.claims import claimed
 from nnfit.runs.files import load_tensors, save_tensors
 from nnfit.training.session import Session, threads
@@ -299,7 +302,7 @@ def test_what_cannot_be_resumed_is_refused_with_the_cause(kind, refused):
     for path, spoil, cause in [
         (checkpoint, lambda content: content[:-100], "is damaged"),
         (launch, lambda content: content[:20], "is damaged"),
-        (launch, lambda content: content.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
+        (launch, lambda content: content.replace(b'"format": ', b'"format": 9'), "Upgrade"),
         (launch, lambda content: content.replace(b"width=6", b"width=7"), "settings have changed"),
     ]:
         content = path.read_bytes()
@@ -405,6 +408,17 @@ def test_a_run_begun_before_a_key_was_added_resumes(monkeypatch):
     del launch["origin"]
     Path("out/launch.json").write_text(json.dumps(launch))
     assert run(["train", "resume=out"]) == 0
+
+
+def test_the_checksum_of_a_recipe_depends_on_its_values_alone():
+    class Later(msgspec.Struct):
+        added: int = 3
+        max_epochs: int = 5000
+        batch_size: int | None = None
+
+    recipe = values(Recipe(max_epochs=7, batch_size=2))
+    assert recipe == values(Later(max_epochs=7, batch_size=2))
+    assert recipe != values(Later(max_epochs=7, batch_size=2, added=4))
 
 
 def test_a_run_on_a_frame_says_that_it_cannot_be_resumed(refused):

@@ -56,10 +56,10 @@ def test_the_stored_table_run_is_a_blend():
 
 def test_a_newer_format_is_refused(capsys):
     model, metrics = Path("table/model.pt"), Path("table/metrics.json")
-    torch.save(torch.load(model) | {"format": 2}, model)
-    metrics.write_text(json.dumps({"format": 2}))
+    torch.save(torch.load(model) | {"format": 99}, model)
+    metrics.write_text(json.dumps({"format": 99}))
     assert (predict("table"), run(["report", "run=table"])) == (2, 2)
-    assert capsys.readouterr().err.count("has format 2") == 2
+    assert capsys.readouterr().err.count("has format 99") == 2
 
 
 @pytest.mark.parametrize("name", ["model.pt", "metrics.json", "record.msgpack"])

@@ -8,7 +8,7 @@ from msgspec import Struct
 from nnfit.recipe import Recipe
 from nnfit.spec import Spec
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["ok", "diverged", "failed", "interrupted"]
 # Regression: mse, rmse, mae, r2. Classes: accuracy, balanced_accuracy, f1, log_loss.

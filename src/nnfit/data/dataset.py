@@ -4,8 +4,10 @@ An `Encoder` turns the user's rows into a tensor and keeps their units. A `Scale
 learned from the values, so each fold fits its own on its training rows alone.
 """
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -73,6 +75,7 @@ class Encoder(Struct, frozen=True, tag=True):
 class Rows:
     inputs: Store  # (N, ...)
     targets: Tensor  # (N, len(targets)) float64: values in the user's units, or class indices
+    weights: Tensor | None = None  # (N,) float64; none: every row counts alike
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -97,3 +100,16 @@ class Dataset:
     @property
     def spec(self) -> Spec:
         return Spec(self.encoder.inputs, self.targets)
+
+    def checksum(self, description: bytes) -> str:
+        """Of `description` and then every value."""
+        crc = zlib.crc32(description)
+        sets = [
+            (rows.inputs, rows.targets, rows.weights) for rows in (self.rows, self.test) if rows
+        ]
+        for values in chain(*sets, (self.groups, self.times)):
+            if isinstance(values, Tensor):
+                crc = zlib.crc32(values.contiguous().numpy().data, crc)
+            for path in getattr(values, "paths", ()):  # images that stream are not read for this
+                crc = zlib.crc32(f"{path.name!a}{path.stat().st_size}".encode(), crc)
+        return f"{len(self.rows)}:{crc:08x}"

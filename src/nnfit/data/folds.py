@@ -1,5 +1,6 @@
 """Which rows train and which are held out, and the scaling that each such choice learns."""
 
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -75,6 +76,11 @@ class Split:
     def held_out(self) -> Tensor:
         """Row numbers, fold after fold: the order of every held-out prediction."""
         return torch.cat([fold.val for fold in self.folds])
+
+    @cached_property
+    def crc(self) -> int:
+        """A checksum of which rows each fold holds out."""
+        return zlib.crc32(b",".join(fold.val.numpy().tobytes() for fold in self.folds))
 
     @cached_property
     def ballot(self) -> tuple[Tensor, Tensor]:

@@ -1,13 +1,10 @@
 """From a checked config to jobs that are ready to train. Whatever cannot work is refused here."""
 
-import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 
 import msgspec
 import torch
-from torch import Tensor
 
 from nnfit.config import Config
 from nnfit.data import sources
@@ -41,15 +38,8 @@ class Study:
 
     @cached_property
     def checksum(self) -> str:
-        data = self.dataset
-        crc = zlib.crc32(msgspec.json.encode([data.encoder, data.targets]))
-        sets = [(rows.inputs, rows.targets) for rows in (data.rows, data.test) if rows]
-        for values in chain(*sets, (data.groups, data.times)):
-            if isinstance(values, Tensor):
-                crc = zlib.crc32(values.contiguous().numpy().data, crc)
-            for path in getattr(values, "paths", ()):  # images that stream are not read for this
-                crc = zlib.crc32(f"{path.name!a}{path.stat().st_size}".encode(), crc)
-        return f"{len(data.rows)}:{crc:08x}"
+        described = msgspec.to_builtins([self.dataset.encoder, self.dataset.targets])
+        return self.dataset.checksum(msgspec.json.encode(described, order="sorted"))
 
 
 @dataclass(frozen=True, eq=False)

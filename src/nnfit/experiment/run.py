@@ -1,18 +1,14 @@
 """One run and its folder, from the first file written there to the last."""
 
 import shlex
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from nnfit.errors import UserError
 from nnfit.experiment.board import Board
-from nnfit.experiment.composing import Composed, Tree
+from nnfit.experiment.checksums import check_unchanged, checksums
+from nnfit.experiment.composing import Composed
 from nnfit.experiment.illustration import illustrate
 from nnfit.experiment.plan import Plan
 from nnfit.experiment.results import Result, conclude, describe
@@ -37,43 +33,20 @@ class Run:
     swept: Mapping[str, str] = field(default_factory=dict)
     books: list[Logbook] = field(default_factory=list)
     from_frame: bool = False
+    starts_over: bool = False  # an earlier nnfit began it, with other defaults
 
     def check_unchanged(self) -> None:
-        """Before resuming."""
-        if not (self.folder / files.LAUNCH).exists():
-            return
-        launch = files.read_launch(self.folder)
-        if launch.origin not in ("", self.plan.origin):
-            raise UserError(
-                f"The model in model.start_from={self.plan.config.model.start_from} has changed "
-                f"since {self.folder} was started, so it cannot be resumed. "
-                "Restore that model, or start a new run."
-            )
-        if launch.data not in ("", self.plan.study.checksum):
-            raise UserError(
-                f"The data has changed since {self.folder} was started, so it cannot be resumed. "
-                "Restore the data, or start a new run."
-            )
-        if launch.settings not in ("", self.checksums["settings"]) and (
-            launch.settings != self._settings(_without_new_keys(self.composed.tree, self.folder))
-        ):
-            raise UserError(
-                f"The settings have changed since {self.folder} was started, through a config "
-                "file, an interpolation or another version of nnfit, so it cannot be resumed. "
-                f"They were those in {self.folder / files.HYDRA / 'config.yaml'}."
-            )
+        """Refuse to resume if the data, the settings or the starting model have changed."""
+        self.starts_over = not check_unchanged(self.folder, self.composed.tree, self.plan)
 
     @cached_property
     def checksums(self) -> dict[str, str]:
-        """Of all that the result depends on, as a `Launch` keeps them."""
-        settings = self._settings(self.composed.tree)
-        return {"data": self.plan.study.checksum, "settings": settings, "origin": self.plan.origin}
-
-    def _settings(self, tree: Tree) -> str:
-        recipes = [job.recipe for job in self.plan.jobs]
-        return f"{zlib.crc32(repr([tree | {'resume': None}, recipes]).encode()):08x}"
+        return checksums(self.composed.tree, self.plan)
 
     def begin(self) -> None:
+        if self.starts_over:
+            remove_checkpoints(self.folder)
+            self.log("An earlier nnfit began this run with other defaults, so it starts over.")
         self.composed.write(self.folder, from_frame=self.from_frame, **self.checksums)
         for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
             (self.folder / name).unlink(missing_ok=True)
@@ -132,18 +105,3 @@ class Run:
     @property
     def command(self) -> str:
         return shlex.join(["nnfit", "train", *self.composed.overrides])
-
-
-def _without_new_keys(tree: Tree, folder: Path) -> Tree:
-    """Less the unset keys that the folder's own config lacks: a later nnfit has added them."""
-
-    def pruned(now: Any, then: Any) -> Any:
-        if not (isinstance(now, dict) and isinstance(then, dict)):
-            return now
-        kept = (key for key in now if key in then or now[key] is not None)
-        return {key: pruned(now[key], then.get(key)) for key in kept}
-
-    try:
-        return pruned(tree, yaml.safe_load((folder / files.HYDRA / "config.yaml").read_bytes()))
-    except (OSError, yaml.YAMLError):
-        return tree

@@ -66,6 +66,12 @@ class Sweep:
         if self._unchecked and not all(map(files.is_finished, folders)):
             for run in self._unchecked:
                 run.check_unchanged()
+                if run.starts_over:
+                    raise UserError(
+                        f"An earlier nnfit began {self.folder} with other defaults, so new jobs "
+                        "would not compare with its finished ones. Start a new sweep, or finish "
+                        f"jobs one by one, as with resume={run.folder}."
+                    )
             self._unchecked.clear()
         for composed, folder, cause in refused:
             composed.write(folder)

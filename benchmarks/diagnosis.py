@@ -15,14 +15,14 @@ import torch
 
 from diagnosis_cases import HALVES, HEALTHY, Case, cases, command, generate
 from harness import DATA
-from nnfit.experiment.composing import compose
-from nnfit.experiment.plan import Planner
-from nnfit.experiment.results import conclude
+from nnfit.config.composing import compose
+from nnfit.engines.logbook import Logbook
+from nnfit.engines.session import Session
+from nnfit.engines.stacked.engine import fit_stacked
+from nnfit.engines.standard import fit_standard
+from nnfit.pipeline.plan import Planner
+from nnfit.pipeline.results import conclude
 from nnfit.record import Metrics
-from nnfit.training.logbook import Logbook
-from nnfit.training.session import Session
-from nnfit.training.stacked.engine import fit_stacked
-from nnfit.training.standard import fit_standard
 
 
 class Trial(NamedTuple):

@@ -109,12 +109,12 @@ def source(kind, path, test_path):
 def beside_stock(overrides):
     """Both sides train on the same rows and are scored on the same validation rows."""
     # Imported late, so that the processes timed above are not forked from a large one.
-    from nnfit.experiment.composing import compose
-    from nnfit.experiment.plan import Planner
+    from nnfit.config.composing import compose
+    from nnfit.engines.logbook import Logbook
+    from nnfit.engines.session import Session
+    from nnfit.engines.standard import fit_standard
     from nnfit.objectives.scores import score
-    from nnfit.training.logbook import Logbook
-    from nnfit.training.session import Session
-    from nnfit.training.standard import fit_standard
+    from nnfit.pipeline.plan import Planner
     from peers import stock_modalities
 
     warnings.simplefilter("ignore")

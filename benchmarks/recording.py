@@ -17,8 +17,8 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from nnfit.experiment.composing import compose
-from nnfit.experiment.single import train_one
+from nnfit.config.composing import compose
+from nnfit.pipeline.single import train_one
 
 LEAST_SECONDS = 10
 NETWORK = (
@@ -36,7 +36,7 @@ def write_table(path: Path) -> None:
 
 def seconds(overrides: list[str], epochs: int, record: bool) -> float:
     composed, _ = compose([*overrides, f"trainer.max_epochs={epochs}", f"trainer.record={record}"])
-    undiagnosed = patch("nnfit.experiment.results.findings_for", return_value=[])
+    undiagnosed = patch("nnfit.pipeline.results.findings_for", return_value=[])
     with tempfile.TemporaryDirectory() as folder, nullcontext() if record else undiagnosed:
         start = time.perf_counter()
         train_one(composed, Path(folder) / "run", quiet=True)

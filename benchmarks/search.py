@@ -10,9 +10,9 @@ from statistics import fmean
 import pandas as pd
 
 from harness import DATA, PEERS, TRAIN, print_table, timed
-from nnfit.experiment.composing import compose
-from nnfit.experiment.plan import Planner
-from nnfit.experiment.quoting import quote
+from nnfit.config.composing import compose
+from nnfit.config.quoting import quote
+from nnfit.pipeline.plan import Planner
 
 TABLE = DATA / "uci" / "concrete.csv"
 BATCH_SIZE = 32

@@ -17,13 +17,13 @@ from harness import peer, print_table
 from nnfit import config
 from nnfit.data import tables
 from nnfit.data.folds import split
-from nnfit.experiment.workers import Work, spread_over, usable_cores
+from nnfit.engines.job import Hardware, Job
+from nnfit.engines.logbook import Logbook
+from nnfit.engines.session import Session
+from nnfit.engines.stacked.engine import fit_stacked
+from nnfit.engines.stacked.stacks import form_stacks
+from nnfit.pipeline.workers import Work, spread_over, usable_cores
 from nnfit.recipe import Architecture, Optimizer, Recipe
-from nnfit.training.job import Hardware, Job
-from nnfit.training.logbook import Logbook
-from nnfit.training.session import Session
-from nnfit.training.stacked.engine import fit_stacked
-from nnfit.training.stacked.stacks import form_stacks
 
 # members, layer sizes, activation, rows, batch, steps
 SHAPES = [

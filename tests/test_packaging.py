@@ -16,7 +16,7 @@ def test_the_wheel_trains_and_sweeps_outside_the_checkout(tmp_path):
         assert "hydra_plugins/__init__.py" not in wheel.namelist()
     code = """
 from nnfit.cli import main
-from nnfit.experiment.composing import CONF
+from nnfit.config.composing import CONF
 assert "site" in CONF.parts, CONF
 main(["train", "-m", "seed=0,1", "trainer.max_epochs=5", "hydra.sweep.dir=out"])"""
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

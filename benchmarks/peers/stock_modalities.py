@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from nnfit.data.pixels import find_images
+from nnfit.data.images.pixels import find_images
 from nnfit.spec import Images, Tokens
 
 

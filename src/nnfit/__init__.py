@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from nnfit.errors import UserError
 
 if TYPE_CHECKING:
-    from nnfit.experiment.frames import fit
+    from nnfit.callbacks.diagnosis import Diagnosis
     from nnfit.inference.fitted import load
-    from nnfit.training.callback import Diagnosis
+    from nnfit.pipeline.frames import fit
 
 __all__ = ["Diagnosis", "UserError", "fit", "load"]
 
-_HOMES = {"fit": "experiment.frames", "load": "inference.fitted", "Diagnosis": "training.callback"}
+_HOMES = {"fit": "pipeline.frames", "load": "inference.fitted", "Diagnosis": "callbacks.diagnosis"}
 
 
 def __getattr__(name: str) -> Any:

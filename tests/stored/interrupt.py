@@ -17,8 +17,8 @@ import pandas as pd
 import torch
 
 from nnfit.cli import run
+from nnfit.engines.session import Session
 from nnfit.record import FORMAT
-from nnfit.training.session import Session
 
 HOME = Path(__file__).resolve().parent / f"format{FORMAT}-interrupted"
 TABLE = "data=table data.path=rows.csv data.target=y validation=kfold validation.folds=2"

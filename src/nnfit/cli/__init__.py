@@ -1,24 +1,28 @@
-"""The `nnfit` command."""
+"""The `nnfit` command. Each subcommand is a module, whose docstring is its help."""
 
 import gc
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
-from nnfit.cli.usage import DETAILS, USAGE
 from nnfit.errors import RunFailed, UserError
 from nnfit.runs import interrupts
 
 EXPECTED = (UserError, RunFailed, OSError, KeyboardInterrupt)  # any other exception is a bug
 
-COMMANDS = {
-    "train": "training",
-    "predict": "using",
-    "export": "using",
-    "inspect": "looking",
-    "report": "looking",
-    "lesson": "looking",
-}
+COMMANDS = ("train", "predict", "export", "inspect", "report", "lesson")
+USAGE = """\
+nnfit fits neural networks to data and tells the truth about the fit.
+
+  nnfit train [-m] [KEY=VALUE ...]                  train, or with -m sweep
+  nnfit predict run=DIR input=FILE output=FILE.csv  predict new rows
+  nnfit export run=DIR format=onnx output=FILE      write one ONNX or pt2 file
+  nnfit inspect [run=DIR | KEY=VALUE ...]           list a network's layers
+  nnfit report run=DIR                              draw a run's or a sweep's report
+  nnfit lesson NAME                                 compute and draw one idea
+
+nnfit COMMAND --help describes each."""
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -39,7 +43,7 @@ def run(arguments: list[str]) -> int:
     if name == "help":
         name, *rest = [*rest[:1], "--help"]
     if name in ("-h", "--help") or (name != "train" and {"-h", "--help"} & set(rest)):
-        print(DETAILS.get(name, USAGE))
+        print(_module(name).__doc__ if name in COMMANDS else USAGE)
         return 0
     if name == "--version":
         print("nnfit", import_module("importlib.metadata").version("nnfit"))
@@ -47,7 +51,7 @@ def run(arguments: list[str]) -> int:
     try:
         if name not in COMMANDS:
             raise UserError(f"{name} is not a command. Choose from: {', '.join(COMMANDS)}.")
-        return getattr(import_module(f"nnfit.cli.{COMMANDS[name]}"), name)(rest) or 0
+        return getattr(_module(name), name)(rest) or 0
     except EXPECTED as error:
         return complain(error)
 
@@ -57,3 +61,7 @@ def complain(error: BaseException) -> int:
     if isinstance(error, UserError | OSError):
         print(f"Error: {error}", file=sys.stderr)
     return 130 if isinstance(error, KeyboardInterrupt) else 2 if isinstance(error, UserError) else 1
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"nnfit.cli.{command}")

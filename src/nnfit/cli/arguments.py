@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
+from nnfit.config.quoting import protected, unquoted
 from nnfit.errors import UserError
-from nnfit.experiment.quoting import protected, unquoted
 
 # Hydra's flags that exclude one another.
 MODES = ("run", "multirun", "cfg", "info", "shell_completion")

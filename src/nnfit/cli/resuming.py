@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nnfit.cli.arguments import CommandLine
+from nnfit.config.quoting import quote, unquoted
 from nnfit.errors import UserError
-from nnfit.experiment.quoting import quote, unquoted
 from nnfit.runs.files import damaged
 from nnfit.runs.folder import LAUNCH, read_launch
 

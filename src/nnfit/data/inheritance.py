@@ -15,13 +15,13 @@ from torch import Tensor
 
 from nnfit.data.codes import CodeScaler
 from nnfit.data.dataset import Dataset, Encoder, Rows, Scaler, Store
-from nnfit.data.images import ImageEncoder, ImageScaler
-from nnfit.data.pixels import with_channels
-from nnfit.data.ratings import RatingsEncoder
+from nnfit.data.images.loading import ImageEncoder, ImageScaler
+from nnfit.data.images.pixels import with_channels
+from nnfit.data.ratings.loading import RatingsEncoder
 from nnfit.data.tables import Column, TableEncoder, TableScaler
 from nnfit.data.tables.labels import read_labels
 from nnfit.data.tables.layout import listing, match_name
-from nnfit.data.text import TextEncoder
+from nnfit.data.text.loading import TextEncoder
 from nnfit.errors import UserError
 
 

@@ -13,9 +13,9 @@ from nnfit.errors import UserError
 SOURCES = {
     "thermometer": ("nnfit.data.thermometer", "ThermometerEncoder"),
     "table": ("nnfit.data.tables", "TableEncoder"),
-    "images": ("nnfit.data.images", "ImageEncoder"),
-    "text": ("nnfit.data.text", "TextEncoder"),
-    "ratings": ("nnfit.data.ratings", "RatingsEncoder"),
+    "images": ("nnfit.data.images.loading", "ImageEncoder"),
+    "text": ("nnfit.data.text.loading", "TextEncoder"),
+    "ratings": ("nnfit.data.ratings.loading", "RatingsEncoder"),
 }
 
 

@@ -34,7 +34,7 @@ def recommend(model: Model, run: Path, rows: Path, top: int) -> Iterator["DataFr
     """The `top` items for each user that the file `rows` names, best first."""
     from pandas import DataFrame
 
-    from nnfit.data.ratings import RatingsEncoder, RatingsScaler
+    from nnfit.data.ratings.loading import RatingsEncoder, RatingsScaler
     from nnfit.inference.predict import with_predictions
 
     encoder, scaler = model.encoder, model.scaler

@@ -63,8 +63,8 @@ def overfitting(figure: Figure) -> list[str]:
 
 def _train(width: int) -> Record:
     # Imported here, because Lightning takes seconds to load and no other lesson needs it.
-    from nnfit.experiment.composing import compose
-    from nnfit.experiment.single import train_one
+    from nnfit.config.composing import compose
+    from nnfit.pipeline.single import train_one
 
     # Each width would be compiled anew, which takes longer than training it.
     composed, _ = compose([f"model.width={width}", "trainer.compile=false", "trainer.record=false"])

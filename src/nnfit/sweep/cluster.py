@@ -11,7 +11,7 @@ from submitit import Job
 from tqdm import tqdm
 
 from nnfit.errors import UserError
-from nnfit.experiment.workers import Report
+from nnfit.pipeline.workers import Report
 from nnfit.runs.folder import METRICS
 from nnfit.sweep.queues import Processes, Queue, Request, Slurm
 from nnfit.sweep.remote import Ticket, work

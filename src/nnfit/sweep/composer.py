@@ -15,7 +15,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import OverrideType
 from omegaconf import DictConfig, OmegaConf
 
-from nnfit.experiment.composing import Composed, Tree, plain_errors
+from nnfit.config.composing import Composed, Tree, plain_errors
 
 
 class Composer:

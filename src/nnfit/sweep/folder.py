@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
+from nnfit.config.composing import Composed
 from nnfit.errors import RunFailed, UserError
-from nnfit.experiment.composing import Composed
-from nnfit.experiment.illustration import illustrate
 from nnfit.record import Entry, Reading
+from nnfit.reports.illustration import illustrate
 from nnfit.reports.leaderboard import write_leaderboard
 from nnfit.reports.standings import Group, Standings, rank
 from nnfit.reports.sweep_page import write_sweep_report

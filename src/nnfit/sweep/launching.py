@@ -10,11 +10,11 @@ from hydra.core.utils import JobReturn, JobStatus, setup_globals
 from omegaconf import DictConfig
 from tqdm import tqdm
 
+from nnfit.config.composing import Composed
 from nnfit.errors import RunFailed, UserError
-from nnfit.experiment.composing import Composed
-from nnfit.experiment.plan import Planner
-from nnfit.experiment.run import Run
-from nnfit.experiment.single import progress_bar
+from nnfit.pipeline.plan import Planner
+from nnfit.pipeline.run import Run
+from nnfit.pipeline.single import progress_bar
 from nnfit.runs import folder as files
 from nnfit.sweep.composer import Composer
 from nnfit.sweep.folder import swept_settings

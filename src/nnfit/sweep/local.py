@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
+from nnfit.engines.session import threads
 from nnfit.errors import UserError
-from nnfit.experiment.board import network_graph
-from nnfit.experiment.diagnosis import smoother_scores
-from nnfit.experiment.plan import Plan
-from nnfit.experiment.workers import Report, Work, spread_over, usable_cores
+from nnfit.pipeline.diagnosis import smoother_scores
+from nnfit.pipeline.plan import Plan
+from nnfit.pipeline.tensorboard import network_graph
+from nnfit.pipeline.workers import Report, Work, spread_over, usable_cores
 from nnfit.sweep.tasks import Task
-from nnfit.training.session import threads
 
 
 class Cores:

@@ -14,14 +14,14 @@ from typing import NamedTuple, Self
 import torch
 from filelock import FileLock
 
+from nnfit.config.composing import Composed
+from nnfit.engines.session import threads
 from nnfit.errors import UserError
-from nnfit.experiment.composing import Composed
-from nnfit.experiment.plan import Planner
-from nnfit.experiment.run import Run
+from nnfit.pipeline.plan import Planner
+from nnfit.pipeline.run import Run
 from nnfit.runs import interrupts
 from nnfit.runs.folder import abandon, is_finished
 from nnfit.sweep.tasks import Task
-from nnfit.training.session import threads
 
 
 class Unplanned(NamedTuple):

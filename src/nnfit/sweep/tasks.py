@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnfit.experiment.run import Run
+from nnfit.engines.logbook import Logbook
+from nnfit.engines.session import Session
+from nnfit.engines.stacked.engine import fit_stacked
+from nnfit.engines.stacked.stacks import form_stacks, seconds
+from nnfit.pipeline.run import Run
 from nnfit.record import Status
 from nnfit.runs.folder import LAUNCH, abandon, is_finished
-from nnfit.training.logbook import Logbook
-from nnfit.training.session import Session
-from nnfit.training.stacked.engine import fit_stacked
-from nnfit.training.stacked.stacks import form_stacks, seconds
 
 TRAINING = 0.8  # of the progress bar; writing the folders takes the rest
 

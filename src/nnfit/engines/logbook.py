@@ -1,0 +1,121 @@
+"""What an engine has seen of one job so far. It decides when the job stops and what is kept."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from nnfit.engines.job import Job
+from nnfit.evaluation.blending import select
+from nnfit.objectives.scores import decode
+from nnfit.record import History, Reading
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class Logbook:
+    """Members may report together or one after another; the last one is the one that is watched."""
+
+    job: Job
+    on_reading: Callable[["Logbook"], None] | None = None
+    initial_loss: float = math.nan
+    diverged_at: int | None = None
+    stopped_at: int | None = None  # the step at which its patience ran out
+    best: int | None = None  # the step with the lowest held-out loss, if the job stops early
+    readings: dict[int, Reading] = field(default_factory=dict)
+    # By step: the summed held-out loss, and the number of members that have added to it.
+    totals: dict[int, tuple[float, int]] = field(default_factory=dict)
+    # By step, then by member, for the steps that could still be chosen.
+    outputs: dict[int, dict[int, Tensor]] = field(default_factory=dict)
+    weights: dict[int, dict[int, Weights]] = field(default_factory=dict)
+
+    def add_held_out(self, step: int, loss: float, members: int) -> None:
+        """`loss` is summed over the held-out rows of that many members."""
+        total, count = self.totals.get(step, (0.0, 0))
+        self.totals[step] = total + loss, count + members
+        if not math.isfinite(loss):
+            self.diverge(step)
+        elif self.job.recipe.patience and (now := self.val_loss(step)) is not None:
+            if self.best is None or now < (self.val_loss(self.best) or 0.0):
+                self.best = step
+            elif step - self.best >= self.job.recipe.patience * self.job.steps_per_epoch:
+                self.stopped_at = step
+            for earlier in [s for s in self.weights if s <= step and s != self.best]:
+                del self.weights[earlier]
+
+    def add_reading(self, step: int, train_loss: float, reading: Reading) -> None:
+        losses = {"loss/train": train_loss}
+        if (val_loss := self.val_loss(step)) is not None:
+            losses["loss/val"] = val_loss
+        self.readings[step] = Reading(losses | reading.scalars, reading.histograms)
+        if not math.isfinite(train_loss):
+            self.diverge(step)
+        if self.on_reading:
+            self.on_reading(self)
+
+    def may_choose(self, step: int) -> bool:
+        return step == self.job.steps or bool(self.job.recipe.patience)
+
+    def keep(self, step: int, member: int, outputs: Tensor, weights: Callable[[], Weights]) -> None:
+        """Call when `may_choose`, after `add_held_out`, with the outputs on held-out rows."""
+        fold = self.job.members[member].fold
+        if len(fold.val):
+            self.outputs.setdefault(step, {})[member] = outputs[: len(fold.val)].to(
+                "cpu", copy=True
+            )
+        outdone = self.best not in (None, step) and self.val_loss(step) is not None
+        if fold is self.job.split.kept and not outdone:
+            self.weights.setdefault(step, {})[member] = weights()
+
+    def diverge(self, step: int) -> None:
+        self.diverged_at = min(step, self.diverged_at or step)
+
+    def val_loss(self, step: int) -> float | None:
+        """The mean over all held-out rows, once every member has reported."""
+        replicas, split = self.job.recipe.replicas, self.job.split
+        total, count = self.totals.get(step, (0.0, 0))
+        if not count or count < replicas * len(split.folds):
+            return None
+        return total / replicas / len(split.held_out)
+
+    def is_over(self, step: int) -> bool:
+        return step >= min(filter(None, (self.diverged_at, self.stopped_at, self.job.steps)))
+
+    def history(self) -> History:
+        return History.of(self.readings, self.job.steps_per_epoch, self.initial_loss)
+
+    def kept_weights(self) -> list[Weights]:
+        return list(self.weights[self.best or self.job.steps].values())
+
+    def held_out_predictions(self) -> Tensor:
+        """(N, out_features), in the order of `split.held_out`, unflattered by early stopping."""
+        split = self.job.split
+        steps = [step for step in self.outputs if self.val_loss(step) is not None]
+        predictions = [self._predictions(step) for step in steps]
+        if len(steps) == 1:
+            return predictions[0]
+        targets = split.kept.dataset.rows.targets[split.held_out]
+        return select(predictions.__getitem__, len(steps), targets, self.job.spec, split.ballot)[1]
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("job", "on_reading")
+        }
+        return state | {"readings": msgspec.msgpack.encode(self.readings)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.readings = msgspec.msgpack.decode(state["readings"], type=dict[int, Reading])
+
+    def _predictions(self, step: int) -> Tensor:
+        replicas, outputs = self.job.recipe.replicas, self.outputs[step]
+        by_fold = []
+        for number, fold in enumerate(self.job.split.folds):
+            stacked = torch.stack([outputs[number * replicas + n] for n in range(replicas)])
+            by_fold.append(decode(stacked, *fold.target_scaling, self.job.spec).mean(dim=0))
+        return torch.cat(by_fold)

@@ -1,0 +1,127 @@
+"""What both engines share: a quiet Trainer, checkpoints by the clock, and orderly interruption."""
+
+import logging
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import lightning as L
+import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from nnfit.engines.job import Hardware
+from nnfit.runs.files import load_tensors, save_tensors
+
+# Seconds per step. A lighter step gains nothing from a second thread, and on a busy machine
+# waiting for one at every operation makes it many times slower.
+THREADS_FROM = 5e-4
+
+
+class Resumable(Protocol):
+    def progress_state(self) -> dict[str, Any]: ...
+
+
+@dataclass
+class Session:
+    """One engine's call, as its caller sees it."""
+
+    checkpoint: Path | None = None
+    checkpoint_seconds: float = 30.0
+    report: Callable[[float], None] = lambda _share: None  # is told the share of the work done
+    saves_result: bool = False  # whether to leave a checkpoint even of work that is complete
+    notes: list[str] = field(default_factory=list)  # from the engine, for the log
+    interrupted: bool = False
+    _saved_at: float = field(default_factory=time.monotonic)
+
+    def restore(self) -> dict[str, Any] | None:
+        if self.checkpoint and self.checkpoint.exists():
+            return load_tensors(self.checkpoint)
+        return None
+
+    def save(self, module: Resumable) -> None:
+        """Lightning's own checkpoints pass through $TMPDIR, where a kill can tear them."""
+        if self.checkpoint:
+            self.checkpoint.parent.mkdir(exist_ok=True)
+            save_tensors(self.checkpoint, module.progress_state())
+        self._saved_at = time.monotonic()
+
+    def tick(self, module: Resumable, share: float) -> None:
+        """Call between steps."""
+        self.report(share)
+        if time.monotonic() - self._saved_at >= self.checkpoint_seconds:
+            self.save(module)
+
+    def close(self, module: Resumable) -> None:
+        """Call when the engine stops, for whatever reason. Raises if that was a signal."""
+        if self.interrupted or self.saves_result or (self.checkpoint and self.checkpoint.exists()):
+            self.save(module)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def interrupt(self, *_: object) -> None:
+        self.interrupted = True
+
+    @contextmanager
+    def holding_signals(self) -> Iterator[None]:
+        """Hold Ctrl-C and SIGTERM back. `close` belongs inside: a worker gets a second signal from
+        its parent, which must not cut short the saving that the first one began."""
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    stack.callback(signal.signal, number, signal.signal(number, self.interrupt))
+            yield
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a Trainer's fit, which then ends quietly once the step under way is whole."""
+        # The exception is Lightning's way to exit with 0.
+        with self.holding_signals(), _quiet(), suppress(SIGTERMException):
+            yield
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def new_trainer(hardware: Hardware, **options: Any) -> L.Trainer:
+    """A Trainer whose one epoch is the whole run. Its data loader counts the real epochs, which
+    saves Lightning's cost per epoch and lets a run resume in the middle of one."""
+    return L.Trainer(
+        accelerator=hardware.accelerator,
+        devices=hardware.devices,
+        num_nodes=hardware.num_nodes,
+        plugins=[LightningEnvironment()],  # left to detect Slurm, it would requeue the job itself
+        max_epochs=1,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+        **options,
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep Lightning's adverts, hints and own deprecations off the terminal."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module="lightning")
+        for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        yield

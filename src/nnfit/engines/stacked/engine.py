@@ -1,0 +1,173 @@
+"""The LightningModule that trains a stack. One Lightning batch is a block of optimizer steps."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import lightning as L
+import torch
+from torch import Tensor
+from torch.func import grad, vmap
+from torch.nn.utils import parameters_to_vector
+
+from nnfit.diagnostics.activations import Seen, watching
+from nnfit.diagnostics.readings import read
+from nnfit.engines.logbook import Logbook, Weights
+from nnfit.engines.session import THREADS_FROM, Session, new_trainer, threads
+from nnfit.engines.stacked import tables
+from nnfit.engines.stacked.descent import Descent, batch_loss
+from nnfit.engines.stacked.flat import FlatNetwork
+from nnfit.engines.stacked.second_order import SecondOrder
+from nnfit.record import Reading
+
+BLOCK_SECONDS = 0.5  # about the longest that a signal or a diverged loss goes unnoticed
+BLOCK_STEPS = 256
+SCORED_AT_ONCE = 2**20  # activations. More would be fresh memory from the system at every look
+
+
+def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = False) -> None:
+    """Train the jobs of one stack, filling their logbooks."""
+    if saved := session.restore():
+        for book, state in zip(books, saved["books"], strict=True):
+            book.load_state_dict(state)
+    module = StackedModule(books, session, compile, saved)
+    if not module.running:
+        return
+    is_light = sum(book.job.step_seconds for book in books) < THREADS_FROM
+    with session.holding_signals():
+        with session.running(), threads(1 if is_light else torch.get_num_threads()):
+            new_trainer(books[0].job.hardware).fit(module)
+        session.close(module)
+
+
+class StackedModule(L.LightningModule):
+    stepper: Descent | SecondOrder
+
+    def __init__(
+        self,
+        books: Sequence[Logbook],
+        session: Session,
+        compile: bool,
+        saved: dict[str, Any] | None,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.books, self.session, self.compiles = books, session, compile
+        self.jobs = [book.job for book in books]
+        self.job = self.jobs[0]  # stands for all in what they share
+        self.saved, self.step = saved, saved["step"] if saved else 0
+        self.running = [j for j, book in enumerate(books) if not book.is_over(self.step)]
+        self.bounds = [0, *accumulate(len(job.members) for job in self.jobs)]
+        self.watched = torch.tensor(self.bounds[1:]) - 1
+
+    def configure_optimizers(self) -> None:
+        """The stepper holds the parameters and updates them itself."""
+
+    def on_fit_start(self) -> None:
+        job, device = self.job, self.trainer.strategy.root_device
+        self.flat = FlatNetwork(job.network(job.seed).to(device), job.hardware.bf16)
+        theta = self._initial_theta().to(device)
+        if job.recipe.optimizer.name == "lm":
+            self.stepper = SecondOrder(self.jobs, self.flat, theta)
+        else:
+            self.stepper = Descent(self.jobs, self.flat, theta, self.compiles)
+        self.session.notes.append(f"The step of {len(theta):,} networks is {self.stepper.method}.")
+        folds = [member.fold for each in self.jobs for member in each.members]
+        kept = {each.split.kept: each for each in self.jobs}
+        samples = {fold: each.sample() for fold, each in kept.items()}
+        self.held_out = tables.padded(folds, {f: f.val for f in folds}, job.dtype).to(device)
+        self.samples = tables.padded([j.split.kept for j in self.jobs], samples, job.dtype).to(
+            device
+        )
+        for book, loss in zip(self.books, self._train_losses(theta), strict=True):
+            book.initial_loss = loss
+        if self.saved:
+            self.stepper.load(self.saved["state"])
+
+    def train_dataloader(self) -> Iterator[int]:
+        """Where each block ends. Every logging point ends one."""
+        longest = BLOCK_SECONDS / self.job.step_seconds / len(self.jobs)
+        step, longest = self.step, min(max(int(longest), 1), BLOCK_STEPS)
+        while step < self.job.steps and self.running:
+            step = min(step + longest, self.job.next_point(step))
+            yield step
+
+    @torch.no_grad()
+    def training_step(self, stop: int, batch_idx: int) -> None:
+        self.stepper.advance(self.step, stop - 1)
+        before = self.stepper.theta
+        self.stepper.advance(stop - 1, stop)
+        theta = self.stepper.theta
+        sound = theta.sum(dim=1).isfinite().tolist()
+        due = self.running
+        if stop != self.job.next_point(self.step):
+            due = [j for j in due if not all(sound[self.bounds[j] : self.bounds[j + 1]])]
+        if due:
+            self._look(stop, due, before, theta)
+        self.step = stop
+        self.running = [j for j in self.running if not self.books[j].is_over(stop)]
+        self.session.tick(self, stop / self.job.steps)
+        self.trainer.should_stop = self.session.interrupted or not self.running
+
+    def progress_state(self) -> dict[str, Any]:
+        books = [book.state_dict() for book in self.books]
+        return {"step": self.step, "state": self.stepper.state, "books": books}
+
+    def _initial_theta(self) -> Tensor:
+        drawn: dict[tuple[str, int], Tensor] = {}
+        rows = []
+        for job in self.jobs:
+            for _, seed in job.members:
+                if (key := (job.recipe.architecture.init, seed)) not in drawn:
+                    drawn[key] = parameters_to_vector(job.network(seed).parameters()).detach()
+                rows.append(drawn[key])
+        return torch.stack(rows)
+
+    def _look(self, step: int, due: list[int], before: Tensor, theta: Tensor) -> None:
+        """Write this step into the logbooks of the jobs that are `due`."""
+        outputs, losses = self._score(theta, self.held_out)
+        totals, train_losses = losses.tolist(), self._train_losses(theta)
+        readings = self._probe(step, before[self.watched], theta[self.watched])
+        for j in due:
+            book, first = self.books[j], self.bounds[j]
+            if scored := len(book.job.split.folds) * book.job.recipe.replicas:
+                book.add_held_out(step, sum(totals[first : first + scored]), scored)
+            book.add_reading(step, train_losses[j], readings[j])
+            if book.may_choose(step):
+                for k in range(first, self.bounds[j + 1]):
+                    book.keep(step, k - first, outputs[k], partial(self._weights, theta[k]))
+
+    def _weights(self, theta: Tensor) -> Weights:
+        return {name: view.to("cpu", copy=True) for name, view in self.flat.named(theta).items()}
+
+    def _train_losses(self, theta: Tensor) -> list[float]:
+        _, losses = self._score(theta[self.watched], self.samples)
+        return (losses / self.samples[..., -1].sum(dim=1)).tolist()
+
+    def _score(self, theta: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's outputs on its rows, and its loss summed over them."""
+        x, y, weights = tables.columns(rows, len(self.job.spec.targets))
+        if not weights.numel():
+            return y, weights.sum(dim=1)
+        named = self.flat.named(theta)
+        at_once = max(SCORED_AT_ONCE // (len(theta) * self.job.size.units), 1)
+        outputs = torch.cat([vmap(self.flat)(named, part) for part in x.split(at_once, dim=1)], 1)
+        return outputs, self.job.objective(outputs, y).where(weights > 0, 0).sum(dim=1)
+
+    def _probe(self, step: int, before: Tensor, after: Tensor) -> list[Reading]:
+        """Run the step's forward and backward pass again, uncompiled, with hooks on."""
+        if not self.job.record:
+            return [Reading({})] * len(self.jobs)
+
+        def loss(named: Weights, rows: Tensor, key: Tensor) -> tuple[Tensor, dict[str, Seen]]:
+            with watching(self.flat.network) as seen:
+                return batch_loss(self.job, self.flat, named, rows, key), seen
+
+        rows, keys = self.stepper.batch(step - 1, self.watched)
+        # The hooks should not meet padding, so it is replaced by the first row, still at weight 0.
+        rows[..., :-1] = rows[..., :-1].where(rows[..., -1:] > 0, rows[:, :1, :-1])
+        named = self.flat.named(before)
+        gradients, seen = vmap(grad(loss, has_aux=True))(named, rows, keys)
+        histograms = self.job.wants_histograms(step)
+        return read(self.flat.network, seen, gradients, named, self.flat.named(after), histograms)

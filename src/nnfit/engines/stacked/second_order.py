@@ -1,0 +1,122 @@
+"""Levenberg-Marquardt on a stack: the energies and Jacobians that it asks for."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.func import jacrev, vjp, vmap
+from torch.nn.functional import one_hot, pad
+
+from nnfit.engines.job import Job
+from nnfit.engines.stacked import tables
+from nnfit.engines.stacked.flat import FlatNetwork
+from nnfit.engines.stacked.graphs import trace, with_quick_tanh
+from nnfit.optim.marquardt import LevenbergMarquardt
+
+JACOBIAN = 2**17  # elements of one member's Jacobian that are held at a time
+
+
+class SecondOrder:
+    method = "traced"
+
+    def __init__(self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor) -> None:
+        self.job = job = jobs[0]
+        self.flat = flat
+        members = [member for each in jobs for member in each.members]
+        self.rows = tables.training_rows(members, job.dtype).to(theta.device)
+        count = self.rows.shape[1]
+        pieces = math.ceil(count / max(JACOBIAN // (theta.shape[1] * job.spec.out_features), 64))
+        self.pieces = pad(self.rows, (0, 0, 0, -count % pieces)).tensor_split(pieces, dim=1)
+        self.pieces = tuple(piece.contiguous() for piece in self.pieces)
+        self._energies = _traced(vmap(self._energy), [theta, self.rows])
+        self._bends = _traced(vmap(self._bend), [theta, theta, self.rows])
+        by_row = vmap(vmap(self._linearized, in_dims=(None, 0)))
+        self._jacobians = _traced(by_row, [theta, self.pieces[0]])
+
+        rows = self.rows[..., -1].sum(dim=1)
+        decays = [each.recipe.optimizer.weight_decay for each in jobs for _ in each.members]
+        self.groups = _groups(flat).to(theta)
+        self.observations = rows * len(job.spec.targets)
+        self.noise_is_known = any(target.classes for target in job.spec.targets)
+        # A typed decay pulls as hard as it would against a mean loss.
+        self.optimizer = LevenbergMarquardt(theta, self, rows.new_tensor(decays) * rows / 2)
+
+    @property
+    def theta(self) -> Tensor:
+        return self.optimizer.theta.clone()
+
+    @property
+    def state(self) -> list[Tensor]:
+        return self.optimizer.state
+
+    def load(self, state: list[Tensor]) -> None:
+        for tensor, saved in zip(self.state, state, strict=True):
+            tensor.copy_(saved)
+
+    def advance(self, start: int, stop: int) -> None:
+        for step in range(start, stop):
+            self.optimizer.step(step)
+
+    def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
+        return self.rows[members], members
+
+    def energy(self, theta: Tensor) -> Tensor:
+        return self._energies(theta, self.rows)
+
+    def bend(self, theta: Tensor, move: Tensor) -> Tensor:
+        if self.noise_is_known:  # the correction is derived for squared errors
+            return torch.zeros_like(theta)
+        return self._bends(theta, move, self.rows)
+
+    def expand(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """J'J and J'r, as one product of [J r] with itself, a piece of the rows at a time."""
+        size = theta.shape[1] + 1
+        products = theta.new_zeros(len(theta), size, size)
+        for piece in self.pieces:
+            both = self._jacobians(theta, piece).flatten(1, 2)  # (K, rows * outputs, P + 1)
+            products.baddbmm_(both.mT, both)
+        return products[:, :-1, :-1], products[:, :-1, -1]
+
+    def _energy(self, theta: Tensor, rows: Tensor) -> Tensor:
+        x, y, weights = tables.columns(rows, len(self.job.spec.targets))
+        return (self.job.objective.energy(self.flat(self.flat.named(theta), x), y) * weights).sum()
+
+    def _bend(self, theta: Tensor, move: Tensor, rows: Tensor) -> Tensor:
+        """By a central difference, a tenth of `move` to either side."""
+        x, _, weights = tables.columns(rows, len(self.job.spec.targets))
+
+        def outputs(theta: Tensor) -> Tensor:
+            return self.flat(self.flat.named(theta), x) * weights[:, None]
+
+        here, pull_back = vjp(outputs, theta)[:2]
+        return pull_back(
+            (outputs(theta + move / 10) + outputs(theta - move / 10) - 2 * here) * 100
+        )[0]
+
+    def _linearized(self, theta: Tensor, row: Tensor) -> Tensor:
+        """One row's Jacobian with its residuals as a last column: (outputs, P + 1)."""
+        x, y, weight = tables.columns(row, len(self.job.spec.targets))
+
+        def residuals(named: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+            values = self.job.objective.residuals(self.flat(named, x[None])[0], y) * weight
+            return values, values
+
+        jacobian, values = jacrev(residuals, has_aux=True)(self.flat.named(theta))
+        return torch.cat([*(part.flatten(1) for part in jacobian.values()), values[:, None]], dim=1)
+
+
+def _traced(function: Callable, example: Sequence[Tensor]) -> Callable[..., Tensor]:
+    return with_quick_tanh(trace(function, example)).forward
+
+
+def _groups(flat: FlatNetwork) -> Tensor:
+    """Which parameters share a weight decay: (P, groups), one-hot.
+
+    The weights out of each input form a group, so that the evidence can switch off an input that
+    does not matter. Every other tensor is one too. With one input there is nothing to tell apart.
+    """
+    first, *others = flat.shapes.values()
+    labels = [torch.arange(first[-1]).repeat(first.numel() // first[-1])]
+    labels += [torch.full([shape.numel()], n) for n, shape in enumerate(others, start=first[-1])]
+    return one_hot(torch.cat(labels) * (first[-1] > 1))

@@ -1,0 +1,1 @@
+"""Judging a fit: splits, baselines, blending, intervals and the verdict."""

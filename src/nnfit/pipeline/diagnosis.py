@@ -1,0 +1,158 @@
+"""Gathers a run's evidence for the diagnosis. What depends on the rows alone is found once."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nnfit.data.folds import spread
+from nnfit.diagnostics.evidence import Errors, Evidence, Rarity, Scale
+from nnfit.diagnostics.findings import diagnose
+from nnfit.diagnostics.remedies import Remedies, firm_decay
+from nnfit.diagnostics.smoother import smooth
+from nnfit.engines.logbook import Logbook
+from nnfit.objectives.scores import average_prediction, score
+from nnfit.pipeline.plan import Plan, Study
+from nnfit.recipe import Recipe
+from nnfit.record import Finding, Record, Scores
+from nnfit.spec import Spec, Tabular, Tokens
+
+# Networks that bend their inputs whatever the activation, or whose insides are not known.
+NON_LINEAR = ("embedded", "recommender", "custom")
+
+
+class Measure(NamedTuple):
+    name: str
+    key: str
+
+    def of(self, scores: Scores) -> float:
+        return 1 - scores[self.key] if self.key.endswith("accuracy") else scores[self.key]
+
+
+def findings_for(plan: Plan, book: Logbook, record: Record) -> list[Finding]:
+    run = evidence_for(plan, book, record)
+    remedies = Remedies(run, record.recipe, plan.config.data, bool(plan.config.model.start_from))
+    return [Finding(*fault, remedies.overrides(fault.kind)) for fault in diagnose(run)]
+
+
+def evidence_for(plan: Plan, book: Logbook, record: Record) -> Evidence:
+    return Evidence(
+        record.history,
+        book.diverged_at,
+        book.best,
+        errors=_errors(plan.study, record) if book.diverged_at is None else None,
+        scales=_scales(plan.study, plan.config.data.name, plan.config.data.standardize),
+        linear_layers=_linear_layers(record),
+        restraint=_restraint(record.recipe),
+        rarity=_rarity(record),
+        blended=plan.may_choose_line and bool(plan.study.split.folds),
+    )
+
+
+def _measure(record: Record) -> Measure:
+    """The score nearest to what was trained for. Weighting rows, as focal loss does too, bends the
+    probabilities on purpose, so their log loss would not be a fair judge."""
+    loss, (target, *others) = record.recipe.loss, record.spec.targets
+    if others:
+        return Measure("loss", "loss")
+    if not target.classes:
+        return Measure("MSE", "mse") if loss.name == "mse" else Measure("MAE", "mae")
+    if loss.class_weights:
+        return Measure("balanced error rate", "balanced_accuracy")
+    if loss.name == "focal":
+        return Measure("error rate", "accuracy")
+    return Measure("log loss", "log_loss")
+
+
+def _errors(study: Study, record: Record) -> Errors:
+    metrics, measure = record.metrics, _measure(record)
+    line = {rows: measure.of(scores) for rows, scores in metrics.baseline.items()}
+    average = measure.of(_average_scores(study))
+    held_out_rows = len(study.split.held_out) if study.split.folds else 0
+    trials = [(record.baseline_name, line["val"], held_out_rows)] if held_out_rows else []
+    if smoothed := smoother_scores(study):
+        # As a share of the average's error on the same sample, which cancels most of its luck.
+        left, whole = measure.of(smoothed[0]), measure.of(smoothed[1])
+        trials.append(("kernel smoother", average * left / (whole or 1), smoothed[2]))
+    trials = trials or [(record.baseline_name, line["train"], len(study.split.kept.train))]
+    # On n rows, a gain of under 16 / n is within two standard errors of none.
+    reach = {name: error for name, error, rows in trials if error < average * math.exp(-16 / rows)}
+    reach["average"] = average
+    simplest = min(reach, key=reach.__getitem__)
+    return Errors(
+        measure.name,
+        train=measure.of(metrics.train),
+        average=average,
+        line_train=line["train"],
+        within_reach=reach[simplest],
+        reached_by=simplest,
+        line_name=record.baseline_name,
+        val=measure.of(metrics.val) if metrics.val else None,
+        line_val=line.get("val"),
+        held_out_rows=held_out_rows,
+    )
+
+
+@lru_cache(maxsize=16)
+def _average_scores(study: Study) -> Scores:
+    dataset = study.dataset
+    return _of_average(dataset.rows.targets[spread(study.split.kept.train, 100_000)], dataset.spec)
+
+
+@lru_cache(maxsize=16)
+def smoother_scores(study: Study) -> tuple[Scores, Scores, int] | None:
+    """The smoother's scores on its sample, the average's, and the size of the sample."""
+    if (smoothed := smooth(study.split.kept)) is None:
+        return None
+    targets, spec = study.dataset.rows.targets[smoothed[0]], study.dataset.spec
+    return score(smoothed[1], targets, spec), _of_average(targets, spec), len(targets)
+
+
+def _of_average(targets: Tensor, spec: Spec) -> Scores:
+    return score(average_prediction(targets, spec).expand(len(targets), -1), targets, spec)
+
+
+@lru_cache(maxsize=16)
+def _scales(study: Study, source: str, standardize: bool) -> tuple[Scale, ...]:
+    """Of whatever an override could scale."""
+    fold, spec = study.split.kept, study.dataset.spec
+    if not isinstance(spec.inputs, Tabular) or (source == "table" and standardize):
+        return ()
+    rows = spread(fold.train, 4096)
+    given = {"inputs": fold.inputs(rows, torch.float64)[:, : spec.inputs.numbers]}
+    if source == "table":
+        quantities = [not target.classes for target in spec.targets]
+        given["targets"] = fold.targets(rows, torch.float64)[:, quantities]
+    return tuple(Scale.of(what, values) for what, values in given.items() if values.numel())
+
+
+def _linear_layers(record: Record) -> int:
+    design = record.recipe.architecture
+    # Text networks have a recurrent cell, or take the maximum over the words.
+    bends = design.name in NON_LINEAR or isinstance(record.spec.inputs, Tokens)
+    if bends or design.activation != "identity" or design.name == "linear":
+        return 0
+    return len(design.widths) + 1
+
+
+def _restraint(recipe: Recipe) -> str | None:
+    design, optimizer = recipe.architecture, recipe.optimizer
+    if optimizer.weight_decay >= 10 * firm_decay(optimizer):
+        return f"A weight decay of {optimizer.weight_decay:g}"
+    if design.dropout >= 0.8:
+        return f"A dropout of {design.dropout:g}"
+    if design.name != "linear" and min(design.widths) <= 2:
+        return f"A width of {min(design.widths)}"
+    return None
+
+
+def _rarity(record: Record) -> Rarity | None:
+    """Only where `loss.class_weights` could be advised."""
+    labels = [n for n, target in enumerate(record.spec.targets) if target.classes]
+    if len(labels) != 1 or not record.outcomes or record.recipe.loss.class_weights:
+        return None
+    counts = record.outcomes[labels[0]].confusion
+    found = [row[index] for index, row in enumerate(counts)]
+    return Rarity(record.spec.targets[labels[0]].classes, list(map(sum, counts)), found)

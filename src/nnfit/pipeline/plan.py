@@ -1,0 +1,179 @@
+"""From a checked config to jobs that are ready to train. Whatever cannot work is refused here."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+import torch
+
+from nnfit.config import Config
+from nnfit.data import sources
+from nnfit.data.dataset import Dataset
+from nnfit.data.folds import Split, split
+from nnfit.engines.ddp import team
+from nnfit.engines.job import Hardware, Job
+from nnfit.engines.stacked.stacks import obstacle
+from nnfit.errors import UserError
+from nnfit.evaluation.baselines import Baseline
+from nnfit.pipeline.finetuning import adaptation, continued, in_earlier_terms, origin_checksum
+from nnfit.pipeline.recipes import leaves_the_choice, recipes_for
+from nnfit.spec import Images, Tabular
+
+MOST_PARAMETERS = 500_000_000
+MOST_LM_PARAMETERS = 5_000
+MOST_NETWORKS = 5_000
+GPU_FROM_ROWS = 50_000  # a smaller table trains faster on the CPU
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The rows and their split, which all runs on them share with all that follows from them."""
+
+    dataset: Dataset
+    split: Split
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return Baseline(self.split)
+
+    @cached_property
+    def checksum(self) -> str:
+        described = msgspec.to_builtins([self.dataset.encoder, self.dataset.targets])
+        return self.dataset.checksum(msgspec.json.encode(described, order="sorted"))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    config: Config
+    study: Study
+    jobs: list[Job]
+    engine: str
+    reason: str  # for the engine
+    origin: str = ""  # a checksum of the model that the jobs start from
+
+    @property
+    def may_choose_line(self) -> bool:
+        return self.config.data.name == "table" and leaves_the_choice(self.config)
+
+
+@dataclass
+class Planner:
+    """Reads each data set once, however many configs name it."""
+
+    dataset: Dataset | None = None  # stands in for the one that a config names
+    remote: bool = False  # the jobs train on other machines, which check their own devices
+    _datasets: dict[bytes, Dataset] = field(default_factory=dict)
+    _studies: dict[bytes, Study] = field(default_factory=dict)
+
+    def plan(self, config: Config) -> Plan:
+        if not self.remote:
+            hardware_is_there(config)
+        config = continued(config)
+        study = self._study(config)
+        hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
+        jobs = [
+            Job(
+                r,
+                study.split,
+                config.seed,
+                hardware,
+                config.trainer.record,
+                adapt_,
+            )
+            for r in recipes_for(config, study.dataset)
+        ]
+        if not study.split.folds:
+            jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
+        for job in jobs:
+            _check(job)
+        if not self.remote:
+            team.check(hardware)
+        return Plan(config, study, jobs, *_engine(config, jobs), origin_checksum(config))
+
+    def _study(self, config: Config) -> Study:
+        rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))
+        if rows not in self._datasets:
+            self._datasets[rows] = self.dataset or sources.load(config.data)
+        key = rows + msgspec.json.encode([config.validation, config.model.start_from])
+        if key not in self._studies:
+            dataset = in_earlier_terms(self._datasets[rows], config)
+            self._studies[key] = Study(dataset, split(dataset, config.validation))
+        return self._studies[key]
+
+
+def hardware_is_there(config: Config) -> None:
+    name = config.accelerator.name
+    present = {"gpu": torch.cuda.device_count() > 0, "mps": torch.backends.mps.is_available()}
+    if not present.get(name, True):
+        choices = ", ".join(["auto", "cpu", *filter(present.get, present)])
+        raise UserError(
+            f"accelerator={name} is not available on this machine. Choose from: {choices}."
+        )
+
+
+def _hardware(config: Config, dataset: Dataset) -> Hardware:
+    name, trainer, inputs = config.accelerator.name, config.trainer, dataset.encoder.inputs
+    if name == "auto":
+        is_small = isinstance(inputs, Tabular) and len(dataset.rows) < GPU_FROM_ROWS
+        name = "gpu" if not is_small and torch.cuda.is_available() else "cpu"
+    bf16 = trainer.precision == "bf16"
+    if trainer.precision == "auto" and isinstance(inputs, Images):
+        has = torch.cpu.get_capabilities()
+        bf16 = name == "cpu" and any(has.get(kind) for kind in ("avx512_bf16", "amx_bf16"))
+        if name == "gpu" and torch.cuda.is_available():
+            bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return Hardware(
+        accelerator="cuda" if name == "gpu" else name,
+        dtype=torch.float64 if trainer.precision == 64 else torch.float32,
+        bf16=bf16,
+        compile=None if trainer.compile == "auto" else trainer.compile,
+        devices=trainer.devices,
+        num_nodes=trainer.num_nodes,
+    )
+
+
+def _check(job: Job) -> None:
+    recipe, parameters = job.recipe, job.size.parameters
+    is_lm = recipe.optimizer.name == "lm"
+    if parameters > (limit := MOST_LM_PARAMETERS if is_lm else MOST_PARAMETERS):
+        raise UserError(
+            f"The network would have {parameters:,} parameters, and optimizer="
+            f"{recipe.optimizer.name} takes up to {limit:,}. Lower model.width or model.depth."
+        )
+    if len(job.members) > MOST_NETWORKS:
+        raise UserError(
+            f"Folds times model.replicas make {len(job.members):,} networks; the limit is "
+            f"{MOST_NETWORKS:,}. Lower model.replicas or use validation=kfold."
+        )
+    if recipe.patience and not job.split.folds:
+        raise UserError("trainer.patience needs held-out rows, and validation=none has none.")
+    fewest = min(len(member.fold.train) for member in job.members) // job.steps_per_epoch
+    if recipe.architecture.norm == "batch" and fewest < 2:
+        raise UserError(
+            f"model.norm=batch needs two rows in every batch, and data.batch_size="
+            f"{recipe.batch_size} leaves some with one. Raise it, or use model.norm=layer."
+        )
+    if job.dtype == torch.float64 and job.hardware.accelerator == "mps":
+        raise UserError(
+            "accelerator=mps has no float64, which this run needs. Use accelerator=cpu."
+        )
+    job.frozen()  # building a network checks model.start_from and model.freeze
+    job.objective  # noqa: B018 (building it checks the loss against the targets)
+
+
+def _engine(config: Config, jobs: list[Job]) -> tuple[str, str]:
+    blocked = next(filter(None, map(obstacle, jobs)), None)
+    needs_stack = any(job.recipe.optimizer.name == "lm" for job in jobs)
+    if needs_stack and (blocked or config.engine == "standard"):
+        why = blocked or "engine=standard was asked for"
+        raise UserError(f"optimizer=lm runs only on the stacked engine, but {why}.")
+    if config.engine == "stacked" and blocked:
+        raise UserError(f"engine=stacked cannot run this: {blocked}. Use engine=auto or standard.")
+    if config.engine != "auto":
+        return config.engine, "it was asked for"
+    if blocked:
+        return "standard", blocked
+    count = sum(len(job.members) for job in jobs)
+    if count == 1:
+        return "stacked", "a small dense network runs fastest as one traced step"
+    return "stacked", f"its {count} small dense networks can train side by side"

@@ -1,0 +1,71 @@
+"""Training one config, start to finish."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from hydra.types import RunMode
+from tqdm import tqdm
+
+from nnfit.config.composing import Composed
+from nnfit.data.dataset import Dataset
+from nnfit.errors import UserError
+from nnfit.pipeline.plan import Planner
+from nnfit.pipeline.results import Result
+from nnfit.runs import folder as files
+from nnfit.runs import interrupts
+from nnfit.runs.claims import claimed, sweep_held
+
+
+def train_one(
+    composed: Composed, folder: Path, dataset: Dataset | None = None, quiet: bool = False
+) -> Result:
+    resuming, from_frame = composed.config.resume is not None, dataset is not None
+    if resuming and from_frame:
+        raise UserError("A run on a DataFrame cannot be resumed. Leave out resume=.")
+    key = "folder" if from_frame else "resume" if resuming else "hydra.run.dir"
+    launched = composed.hydra["mode"] == RunMode.MULTIRUN  # by a sweep, which holds its own folder
+    with (
+        nullcontext() if launched else sweep_held(folder, key),
+        claimed(folder, key, resuming=resuming),
+    ):
+        if files.is_finished(folder):
+            raise UserError(f"{folder} has just been finished by another process.")
+        if is_new := not (folder / files.LAUNCH).exists():
+            # Before the data is read, so that a run stopped while reading can be resumed too.
+            files.write_json(folder / files.LAUNCH, composed.launch(from_frame=from_frame))
+        engine = "none"
+        try:
+            interrupts.release()
+            plan = Planner(dataset).plan(composed.config)
+            from nnfit.pipeline.run import Run  # late, so that no refusal waits for Lightning
+
+            run = Run(folder, composed, plan, from_frame=from_frame)
+            run.check_unchanged()
+            engine = plan.engine
+            run.begin()
+            with progress_bar(f"Training on the {engine} engine", quiet) as report:
+                run.train(report)
+            return run.finish(illustrated=True)
+        except KeyboardInterrupt:
+            files.abandon(folder, "interrupted", engine, "Interrupted.")
+            raise
+        except Exception as error:
+            if engine != "none":
+                files.abandon(folder, "failed", engine, str(error))
+            elif is_new:  # refused before any work, so the folder stays free
+                (folder / files.LAUNCH).unlink()
+            raise
+
+
+@contextmanager
+def progress_bar(title: str, quiet: bool = False) -> Iterator[Callable[[float], None]]:
+    """Yields a function to call with the share done. The bar shows only on a terminal."""
+    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(desc=title, total=1, bar_format=layout, disable=quiet or None, smoothing=0) as bar:
+
+        def report(share: float) -> None:
+            bar.update(min(share, 1) - bar.n)
+
+        yield report
+        report(1)

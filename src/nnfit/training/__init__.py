@@ -1,1 +1,0 @@
-"""The two engines, both on Lightning's Trainer."""

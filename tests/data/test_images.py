@@ -1,0 +1,161 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import ExifTags, Image
+from torch.testing import assert_close
+
+from nnfit import config
+from nnfit.data.images import loading as images
+from nnfit.errors import UserError
+
+
+def load(path, **options):
+    return images.load(config.Data(name="images", path=str(path), **options))
+
+
+def save(path, image, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+    return path
+
+
+def encode(dataset, *paths):
+    return dataset.encoder.encode(pd.DataFrame({"path": paths}))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Two classes of grey noise, stored as colour."""
+    random = np.random.default_rng(0)
+    for name, low in (("dark", 0), ("light", 100)):
+        for number in range(4):
+            noise = random.integers(low, low + 100, (16, 16, 1), np.uint8)
+            save(tmp_path / "set" / name / f"{number}.png", noise.repeat(3, axis=2))
+    return tmp_path / "set"
+
+
+def test_grey_pictures_stored_as_colour_get_one_channel(folder):
+    dataset = load(folder)
+    assert dataset.targets[0].classes == ("dark", "light")
+    assert dataset.rows.inputs.shape == (8, 1, 16, 16)
+    assert dataset.rows.targets.flatten().tolist() == [0] * 4 + [1] * 4
+
+
+def test_one_coloured_picture_of_another_size_makes_the_set_coloured(folder):
+    save(folder / "dark" / "nested" / "red.PNG", Image.new("RGB", (90, 7), "red"))
+    pixels = load(folder).rows.inputs
+    assert pixels.shape == (9, 3, 16, 16)
+    assert pixels[4, :, 8, 8].tolist() == [255, 0, 0]
+
+
+def test_stray_and_hidden_files_are_passed_over(folder):
+    for name in ("notes.txt", "dark/Thumbs.db", "dark/._0.png", "dark/.old/1.png", ".git/a.png"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("not an image")
+    (folder / "empty").mkdir()
+    dataset = load(folder)
+    assert (len(dataset.rows), len(dataset.targets[0].classes)) == (8, 2)
+
+
+@pytest.mark.parametrize("memory", [0, images.MEMORY])
+@pytest.mark.parametrize("length", [0, 80])
+def test_a_broken_image_is_named(folder, monkeypatch, memory, length):
+    monkeypatch.setattr(images, "MEMORY", memory)
+    broken = folder / "light" / "3.png"
+    broken.write_bytes(broken.read_bytes()[:length])
+    with pytest.raises(UserError, match=r"3\.png cannot be read"):
+        load(folder)
+
+
+def test_exif_rotation_is_undone(folder, tmp_path):
+    upright = Image.open(folder / "dark" / "0.png")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    turned = save(tmp_path / "turned.png", upright.rotate(90), exif=exif)
+    dataset = load(folder)
+    assert torch.equal(encode(dataset, turned)[0], dataset.rows.inputs[0])
+
+
+def test_transparent_pixels_are_white(folder, tmp_path):
+    clear = save(tmp_path / "clear.png", Image.new("RGBA", (16, 16), (9, 9, 9, 0)))
+    palette = save(tmp_path / "palette.png", Image.new("P", (16, 16), 0), transparency=0)
+    assert (encode(load(folder), clear, palette) == 255).all()
+
+
+@pytest.mark.parametrize(("value", "kind"), [(32896, "u2"), (2056, "u2"), (0.502, "f4")])
+def test_deep_images_are_scaled_and_not_clipped(folder, value, kind):
+    save(folder / "dark" / "deep.tif", np.full((16, 16), value, kind))
+    assert (load(folder).rows.inputs[4] == 128).all()
+
+
+def test_a_streamed_set_has_the_same_pixels(folder, monkeypatch):
+    decoded = load(folder, size=8).rows.inputs
+    monkeypatch.setattr(images, "MEMORY", 0)
+    streamed = load(folder, size=8).rows.inputs
+    rows = torch.tensor([6, 1, 3])
+    assert not isinstance(streamed, torch.Tensor)
+    assert torch.equal(streamed[rows], decoded[rows])
+
+
+def test_test_images_take_the_training_classes(folder, tmp_path):
+    save(tmp_path / "held" / "light" / "a.jpg", Image.new("RGB", (40, 30), "green"))
+    test = load(folder, test_path=str(tmp_path / "held")).test
+    assert (test.inputs.shape, test.targets.tolist()) == ((1, 1, 16, 16), [[1]])
+    save(tmp_path / "held" / "blue" / "a.jpg", Image.new("RGB", (8, 8)))
+    with pytest.raises(UserError, match="lacks: blue"):
+        load(folder, test_path=str(tmp_path / "held"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ([], "is not a folder"),
+        (["a.png"], "no subfolder with images"),
+        (["cat/a.png"], "one class"),
+        (["train/cat/a.png", "test/cat/a.png"], "splits"),
+    ],
+)
+def test_a_wrong_layout_is_explained(tmp_path, files, message):
+    for name in files:
+        save(tmp_path / "set" / name, Image.new("L", (8, 8)))
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "set")
+
+
+def test_read_lists_a_folders_images_or_one_file(folder):
+    dataset = load(folder)
+    frame = pd.concat(dataset.encoder.read(folder))
+    assert torch.equal(dataset.encoder.encode(frame), dataset.rows.inputs)
+    file = folder / "dark" / "2.png"
+    assert next(dataset.encoder.read(file))["path"].tolist() == [str(file)]
+
+
+def test_the_scaler_learns_from_the_fitted_rows_alone(folder):
+    dataset = load(folder)
+    pixels, scaler = dataset.rows.inputs, dataset.encoder.scaler().eval()
+    scaler.fit(pixels, torch.arange(4))
+    scaled = scaler(pixels[:4])
+    assert_close([scaled.mean().item(), scaled.std().item()], [0.0, 1.0], atol=0.01, rtol=0)
+    assert scaled.stride(1) == 1
+    assert scaler.unfamiliar(pixels).tolist() == [False] * 4 + [True] * 4
+
+
+def test_only_training_augments(folder):
+    for augment, training in [(True, True), (True, False), (False, True)]:
+        dataset = load(folder, augment=augment)
+        scaled = dataset.encoder.scaler().train(training)(dataset.rows.inputs)
+        assert torch.equal(scaled, dataset.rows.inputs.float()) != (augment and training)
+
+
+@pytest.mark.parametrize(
+    ("directions", "mirror"), [([(1, 1), (1, -1)], False), ([(1, 0), (0, 1)], True)]
+)
+def test_images_are_mirrored_only_where_that_keeps_their_class(tmp_path, directions, mirror):
+    random = np.random.default_rng(0)
+    for name, direction in zip("ab", directions, strict=True):
+        for number in range(25):
+            phase = np.tensordot(direction, np.indices((16, 16)), 1) + random.uniform(0, 2 * np.pi)
+            stripes = 128 + 90 * np.sin(phase) + random.uniform(-30, 30, (16, 16))
+            save(tmp_path / name / f"{number}.png", stripes.astype(np.uint8))
+    assert load(tmp_path).encoder.mirror == mirror

@@ -1,15 +1,19 @@
 """What the benchmarks share: timing whole processes, finding data and peers, printing tables."""
 
+import atexit
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASE = "33b2d5e"
 PEERS = ROOT / "benchmarks" / "peers"
 DATA = Path(os.environ.get("NNFIT_DATA", ROOT.parent / "shared" / "data"))
 TRAIN = [sys.executable, str(ROOT / "src" / "train.py")]
@@ -66,6 +70,16 @@ def peer(environment, script, **arguments):
     python = ROOT / ".peers" / environment / "bin" / "python"
     output = timed([python, PEERS / script, json.dumps(arguments)]).output
     return json.loads(output.splitlines()[-1])
+
+
+@cache
+def released():
+    """The environment in which a Python process imports the last release in place of this code."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    archive = subprocess.check_output(["git", "archive", RELEASE, "src", "conf"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return {"PYTHONPATH": f"{folder}/src"}
 
 
 def train(*overrides):

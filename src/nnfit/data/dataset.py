@@ -89,6 +89,12 @@ class Dataset:
     test: Rows | None = None
     groups: Tensor | None = None  # (N,) integers; a group is never split across folds
     times: Tensor | None = None  # (N,) validation then holds out the latest rows
+    held_out: Tensor | None = None  # (N,) booleans: the validation rows, if the user chose them
+    # Columns that the user did not name, but that may tie rows together, by name. The split uses
+    # one only where the rows show that it does.
+    identifiers: dict[str, Tensor] = field(default_factory=dict)  # (N,) codes, NaN for a gap
+    dates: dict[str, Tensor] = field(default_factory=dict)  # (N,) days since 1970, NaN for a gap
+    lines: Tensor | None = None  # (N,) each row's number in its file, as an editor shows it
     scale_targets: bool = True
     # For fine-tuning: the earlier run's center and scale, and a change to each fitted scaler.
     target_scaling: tuple[Tensor, Tensor] | None = None

@@ -110,6 +110,9 @@ def split(dataset: Dataset, options: config.Validation) -> Split:
     count = len(dataset.rows)
     rows = torch.arange(count)
     everything = Fold(dataset, rows, rows[:0])
+    if (given := dataset.held_out) is not None and options.name == "auto":
+        fold = Fold(dataset, rows[~given], rows[given])
+        return Split("the given", (fold,), fold)
     kind = _choose(dataset) if options.name == "auto" else options.name
     if kind == "none":
         return Split("none", (), everything)

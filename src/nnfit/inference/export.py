@@ -1,5 +1,6 @@
 """One file that predicts without nnfit: ONNX, or a `torch.export` program."""
 
+import io
 import json
 import logging
 import warnings
@@ -18,16 +19,12 @@ from torch.export import Dim, ExportedProgram
 from nnfit.errors import UserError
 from nnfit.inference.model import Model
 from nnfit.inference.recurrent import open_length, replace_rnns_
-from nnfit.runs.files import replacing
+from nnfit.runs.files import write
 from nnfit.spec import Images, Pairs, Tabular, Tokens
-
-FORMATS = ("onnx", "pt2")
 
 
 def export(model: Model, kind: str, path: Path) -> str:
     """Write the file, and return a description of what goes in and comes out."""
-    if kind not in FORMATS:
-        raise UserError(f"format={kind} is not known. Choose from: {', '.join(FORMATS)}.")
     if kind == "onnx" and not find_spec("onnxscript"):
         raise UserError('format=onnx needs an extra. In a clone, run: pip install ".[onnx]"')
     example, takes = _example(model)
@@ -38,23 +35,20 @@ def export(model: Model, kind: str, path: Path) -> str:
     ]
     encoder = msgspec.to_builtins(model.encoder)
     facts = json.dumps({"input": takes, "output": gives, "encoder": encoder})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        _quiet(),
-        _blaming_custom_code(model),
-        open_length(),
-        replacing(path) as draft,
-        draft.open("wb") as file,
-    ):
+    with _quiet(), _blaming_custom_code(model), open_length():
         program = _traced(model, example, kind)
         if kind == "pt2":
             for node in program.graph.nodes:
                 node.meta.pop("stack_trace", None)  # it holds paths of this machine
-            torch.export.save(program, file, extra_files={"nnfit.json": facts})
+            buffer = io.BytesIO()  # a failed write would abort the process
+            torch.export.save(program, buffer, extra_files={"nnfit.json": facts})
+            content = buffer.getvalue()
         else:
             from nnfit.inference.onnx import to_onnx
 
-            file.write(to_onnx(program, facts))
+            content = to_onnx(program, facts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(path, content)
     return f"input:  {takes}\noutput: float64 (batch, {len(gives)}): {', '.join(gives)}"
 
 

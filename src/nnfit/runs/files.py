@@ -3,10 +3,11 @@
 import io
 import os
 import pickle
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from nnfit.errors import UserError
 from nnfit.record import FORMAT
 
 DRAFT = ".draft-"
+SIGNATURE = "Written by nnfit export"  # by which a later export knows that it may replace the file
 # What zipfile and torch raise, depending on which byte is wrong.
 _UNREADABLE = (
     zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, OSError, RuntimeError,
@@ -23,13 +25,17 @@ _UNREADABLE = (
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which becomes `path` if the block ends well.
+    """A draft to write, which becomes `path` if the block ends well, with the same permissions.
 
     It lies beside `path`, because a rename is atomic only within one filesystem.
     """
     draft = path.with_name(f"{DRAFT}{os.getpid()}{path.suffix.replace('.', '-')}")
     try:
+        if path.exists():
+            draft.touch(0o600)  # the file may be private
         yield draft
+        with suppress(FileNotFoundError):
+            _copy_permissions(path, draft)
         draft.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):  # a full disk names no file
@@ -37,6 +43,15 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(earlier: Path, draft: Path) -> None:
+    facts = earlier.stat()
+    if hasattr(os, "chown"):  # Windows has none
+        with suppress(OSError):  # a user may choose among their groups; only root may give away
+            os.chown(draft, -1, facts.st_gid)
+            os.chown(draft, facts.st_uid, -1)
+    shutil.copymode(earlier, draft)
 
 
 def write(path: Path, content: bytes | str) -> None:

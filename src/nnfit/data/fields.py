@@ -13,7 +13,13 @@ from pandas import DataFrame, Series
 from nnfit import config
 from nnfit.data.dataset import Dataset, Encoder, Rows
 from nnfit.data.tables import Column, Layout, TableEncoder, encode_targets, read_table, read_targets
-from nnfit.data.tables.grouping import row_groups, row_times
+from nnfit.data.tables.grouping import (
+    row_dates,
+    row_groups,
+    row_identifiers,
+    row_times,
+    row_weights,
+)
 from nnfit.data.tables.layout import find_column, listing, match_name
 from nnfit.data.tables.limits import MIN_ROWS
 from nnfit.data.tables.reading import blaming
@@ -80,13 +86,15 @@ def load_fields(
         frame, answers = answered(frame, answers, MIN_ROWS, "rows", notes)
         fields = Fields(tuple(roles.values()), tuple(frame), target_names, options.sheet)
         encoder = learn(fields, frame)
-        rows = Rows(encoder.encode(frame), torch.from_numpy(answers))
+        rows = Rows(encoder.encode(frame), torch.from_numpy(answers), row_weights(frame, options))
         groups, times = row_groups(frame, options), row_times(frame, options)
         taken = {name: role for role, name in roles.items()} | dict.fromkeys(target_names, "target")
         for key, use in (("group", "groups the rows"), ("time", "orders the rows")):
             if (wanted := getattr(options, key)) is not None:
                 name = find_column(frame, wanted, f"data.{key}")
                 taken[name] = f"{taken[name]}; {use}" if name in taken else use
+        spare = frame[[name for name in frame if name not in taken and "text" in roles]]
+        lines = torch.tensor(frame.index.to_numpy())
 
     test = None
     if options.test_path is not None:
@@ -95,10 +103,23 @@ def load_fields(
         with blaming(options.test_path):
             answers = encode_targets(fields.table.named(frame), targets, options)
             frame, answers = answered(frame, answers, 1, "test rows", notes)
-            test = Rows(encoder.encode(frame), torch.from_numpy(answers))
+            weights = row_weights(frame, options)
+            test = Rows(encoder.encode(frame), torch.from_numpy(answers), weights)
 
     columns = [(name, taken.get(name, "not used")) for name in fields.header]
-    return Dataset(encoder, targets, rows, test, groups, times, columns=columns, notes=notes)
+    return Dataset(
+        encoder,
+        targets,
+        rows,
+        test,
+        groups,
+        times,
+        identifiers=row_identifiers(spare, spare),
+        dates=row_dates(spare, options),
+        lines=lines,
+        columns=columns,
+        notes=notes,
+    )
 
 
 def answered(

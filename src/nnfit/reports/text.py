@@ -4,11 +4,18 @@ import math
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MISSING = "-"
 WIDTH = 100
 # Controls, line separators, overrides of the writing direction, and the surrogates of a bad path.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A spreadsheet runs a cell that starts like this, unless it is one signed number, date or time.
+FORMULA = r"^(?:[ \n]*[=@+-]|[\t\r])"
+SIGNED = r"^ *[+-](?:[0-9 .,:']*[0-9][0-9 .,:']*(?:[eE][+-]?[0-9]+)? ?%?)?$"
 
 
 def is_finite(value: object) -> bool:
@@ -30,6 +37,19 @@ def count(amount: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Spell out the characters that would move the cursor, restyle or reorder the text."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before a CSV cell that a spreadsheet would run as a formula."""
+    return f"'{cell}" if re.match(FORMULA, cell) and not re.fullmatch(SIGNED, cell) else cell
+
+
+def column_as_text(cells: "pa.Array") -> "pa.Array":
+    """`as_text` for a whole column of strings at once."""
+    import pyarrow.compute as pc
+
+    guarded = pc.replace_substring_regex(cells, FORMULA, r"'\0", max_replacements=1)
+    return pc.if_else(pc.match_substring_regex(cells, SIGNED), cells, guarded)
 
 
 def clipped(text: str, width: int) -> str:

@@ -40,6 +40,8 @@ class Inputs:
         for name in (name for name in self.frame if name not in targets):
             if name in dropped:
                 self.left_out[name] = "left out by data.drop"
+            elif name in self._named("weight"):
+                self.left_out[name] = "weighs the rows"
             elif name in groups and name not in self.chosen:
                 self.left_out[name] = "groups the rows"
             elif self.chosen and name not in self.wanted:

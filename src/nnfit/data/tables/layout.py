@@ -18,7 +18,7 @@ class Layout(Struct, frozen=True, kw_only=True):
     """How a table lies in its file. `None` leaves a setting to be read off the file."""
 
     sheet: str | int | None = None
-    header: bool | None = None
+    header: bool | int | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None

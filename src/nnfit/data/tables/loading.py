@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 from msgspec.structs import replace
-from pandas import DataFrame
+from pandas import DataFrame, RangeIndex
 
 from nnfit import config
 from nnfit.data.dataset import Dataset, Rows
@@ -13,7 +13,13 @@ from nnfit.data.tables import limits
 from nnfit.data.tables.cells import Floats, Mask
 from nnfit.data.tables.codes import Missing
 from nnfit.data.tables.encoder import TableEncoder
-from nnfit.data.tables.grouping import row_groups, row_times
+from nnfit.data.tables.grouping import (
+    row_dates,
+    row_groups,
+    row_identifiers,
+    row_times,
+    row_weights,
+)
 from nnfit.data.tables.inputs import Inputs
 from nnfit.data.tables.layout import Layout, listing, with_text_names
 from nnfit.data.tables.reading import blaming, read_table
@@ -27,6 +33,7 @@ def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
     if frame is not None:
         limits.check_shape(*frame.shape)
         frame, notes, source = with_text_names(frame), [], None
+        frame.index = RangeIndex(1, len(frame) + 1)
     elif (source := options.path) is not None:
         frame = read_table(source, Layout.of(options))
         notes = frame.attrs.pop("notes")
@@ -47,6 +54,12 @@ def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
             inputs.keep_rows(answered)
             answers = answers[answered]
             _check_rows(len(answers), "rows with a target")
+        weights = row_weights(inputs.frame, options)
+        if weights is not None and not (counted := weights.numpy() > 0).all():
+            notes.append(f"Left out {(~counted).sum():,} rows of weight 0.")
+            inputs.keep_rows(counted)
+            answers, weights = answers[counted], weights[counted]
+            _check_rows(len(answers), "rows with a weight")
         inputs.screen(targets, answers)
         if not inputs.columns:
             reasons = [f"{name} ({reason})" for name, reason in inputs.left_out.items()]
@@ -68,10 +81,15 @@ def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
     return Dataset(
         encoder=encoder,
         targets=targets,
-        rows=_rows(np.column_stack([inputs.values[name] for name in inputs.columns]), answers),
+        rows=_rows(np.column_stack([inputs.values[n] for n in inputs.columns]), answers, weights),
         test=_test_rows(encoder, targets, options, inputs.missing, notes),
         groups=groups,
         times=times,
+        identifiers=row_identifiers(
+            inputs.frame, (n for n, why in inputs.left_out.items() if why.startswith("left out"))
+        ),
+        dates=row_dates(inputs.frame, options),
+        lines=torch.tensor(inputs.frame.index.to_numpy()),
         scale_targets=options.standardize,
         columns=[(name, taken[name]) for name in frame],
         notes=notes + inputs.notes,
@@ -93,8 +111,8 @@ def _describe(target: Target) -> str:
     return f"target: {len(target.classes):,} classes ({listing(target.classes, 6)})"
 
 
-def _rows(inputs: Floats, answers: Floats) -> Rows:
-    return Rows(torch.from_numpy(inputs), torch.from_numpy(answers))
+def _rows(inputs: Floats, answers: Floats, weights: torch.Tensor | None) -> Rows:
+    return Rows(torch.from_numpy(inputs), torch.from_numpy(answers), weights)
 
 
 def _test_rows(
@@ -115,4 +133,5 @@ def _test_rows(
             raise UserError("It has no rows with a target.")
         if not answered.all():
             notes.append(f"Left out {(~answered).sum():,} test rows with no target.")
-        return _rows(encoder.encode(frame[answered]).numpy(), answers[answered])
+        frame = frame[answered]
+        return _rows(encoder.encode(frame).numpy(), answers[answered], row_weights(frame, options))

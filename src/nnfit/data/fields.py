@@ -39,7 +39,7 @@ class Fields(Struct, frozen=True):
         columns = tuple(Column(name, "category") for name in self.names)
         return TableEncoder(columns, self.header, self.targets, sheet=self.sheet)
 
-    def read(self, path: Path) -> Iterator[DataFrame]:
+    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
         return self.table.read(path)
 
     def cells(self, frame: DataFrame) -> list[Series]:

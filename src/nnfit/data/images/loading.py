@@ -89,7 +89,7 @@ class ImageEncoder(Encoder, frozen=True):
     def scaler(self) -> ImageScaler:
         return ImageScaler(self.inputs, self.side // 8 if self.augment else 0, self.mirror)
 
-    def read(self, path: Path) -> Iterator[pd.DataFrame]:
+    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[pd.DataFrame]:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         paths = find_images(path) if path.is_dir() else [path]

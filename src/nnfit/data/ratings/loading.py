@@ -58,7 +58,7 @@ class RatingsEncoder(Encoder, frozen=True):
     def scaler(self) -> RatingsScaler:
         return RatingsScaler(self.inputs, rarity=2.0 if self.augment else 0.0)
 
-    def read(self, path: Path) -> Iterator[DataFrame]:
+    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
         return self.fields.read(path)
 
     def encode(self, frame: DataFrame) -> Tensor:
@@ -66,7 +66,9 @@ class RatingsEncoder(Encoder, frozen=True):
         pairs = np.column_stack([to_codes(users, self.users), to_codes(items, self.items)])
         return torch.from_numpy(pairs)
 
-    def read_users(self, path: Path) -> Iterator[DataFrame]:
+    def read_users(
+        self, path: Path, layout: config.data.Layout | None = None
+    ) -> Iterator[DataFrame]:
         """Like `read`, but the file may also be a bare list of users, with or without a header."""
         if next(stream_table(path, Layout(sheet=self.fields.sheet))).shape[1] > 1:
             yield from self.read(path)

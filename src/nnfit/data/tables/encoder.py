@@ -8,6 +8,7 @@ import torch
 from pandas import DataFrame
 from torch import Tensor
 
+from nnfit import config
 from nnfit.data.dataset import Encoder
 from nnfit.data.tables.columns import Column
 from nnfit.data.tables.layout import Layout, headerless, listing, match_name, with_text_names
@@ -40,7 +41,7 @@ class TableEncoder(Encoder, frozen=True):
     def scaler(self) -> TableScaler:
         return TableScaler(self.columns, self.standardize)
 
-    def read(self, path: Path) -> Iterator[DataFrame]:
+    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
         # Among labels alone, nothing would tell a first row from a header.
         only_labels = all(column.kind == "category" for column in self.columns)
         header = False if only_labels and headerless(self.header) else None

@@ -58,7 +58,7 @@ def load(options: config.Data, frame: DataFrame | None = None) -> Dataset:
         if weights is not None and not (counted := weights.numpy() > 0).all():
             notes.append(f"Left out {(~counted).sum():,} rows of weight 0.")
             inputs.keep_rows(counted)
-            answers, weights = answers[counted], weights[counted]
+            answers, weights = answers[counted], weights[weights > 0]
             _check_rows(len(answers), "rows with a weight")
         inputs.screen(targets, answers)
         if not inputs.columns:

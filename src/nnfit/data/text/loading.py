@@ -40,7 +40,7 @@ class TextEncoder(Encoder, frozen=True):
     def scaler(self) -> TextScaler:
         return TextScaler(len(self.tokens), UNKNOWN, rarity=0.5 if self.augment else 0.0)
 
-    def read(self, path: Path) -> Iterator[DataFrame]:
+    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
         return self.fields.read(path)
 
     def encode(self, frame: DataFrame) -> Tensor:

@@ -36,6 +36,9 @@ class Session:
     checkpoint_seconds: float = 30.0
     report: Callable[[float], None] = lambda _share: None  # is told the share of the work done
     saves_result: bool = False  # whether to leave a checkpoint even of work that is complete
+    # Makes the user's arguments for a Trainer: callbacks, logger and flags. The standard engine
+    # calls it anew for each network, and sends it to the other ranks, so it must pickle.
+    trainer_options: Callable[[], dict[str, Any]] = dict
     notes: list[str] = field(default_factory=list)  # from the engine, for the log
     interrupted: bool = False
     _saved_at: float = field(default_factory=time.monotonic)

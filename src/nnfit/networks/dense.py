@@ -114,3 +114,6 @@ class Multitask(nn.Sequential):
             }
         )
         super().__init__(layers)
+
+
+linear, mlp, residual = Linear, MLP, Residual  # the builders, which take (spec, design)

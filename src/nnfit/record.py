@@ -11,7 +11,8 @@ from nnfit.spec import Spec
 FORMAT = 2
 
 Status = Literal["ok", "diverged", "failed", "interrupted"]
-# Regression: mse, rmse, mae, r2. Classes: accuracy, balanced_accuracy, f1, log_loss.
+# A quantity: mse, rmse, mae, r2, coverage. Classes: accuracy, majority_rate, balanced_accuracy, f1,
+# log_loss, auc, average_precision, and for a class that is looked for, precision and recall.
 # Several targets: each one's scores under its name. Always `loss`, lower is better: the mean
 # squared error or the log loss, averaged over several targets once each is made unit-free.
 Scores = dict[str, Any]
@@ -91,12 +92,34 @@ class Curve(Struct):
     y: list[float]
 
 
+class Bin(Struct, array_like=True):
+    """Rows whose predictions are alike."""
+
+    predicted: float  # their mean prediction, or probability
+    share: float  # of them that lie in their interval, or belong to the class
+    rows: int
+
+
+class Detection(Struct):
+    """How one class is told from the rest. The curves run from the highest threshold down."""
+
+    label: int  # its index
+    share: float  # of the rows that belong to it
+    threshold: float | None
+    recall: list[float]
+    precision: list[float]
+    alarm_rate: list[float]
+    reliability: list[Bin]
+
+
 class Outcome(Struct):
     """How one target was predicted: on held-out rows, or on training rows if there were none."""
 
     actual: list[float]  # a sample of rows; empty for classes
     predicted: list[float]
     confusion: list[list[int]]  # [actual][predicted] over all rows; empty for a quantity
+    coverage: list[Bin] = []  # by fifths of the predictions, if there are rows enough
+    detection: Detection | None = None
 
 
 class Record(Struct, kw_only=True):

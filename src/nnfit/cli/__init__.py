@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from nnfit.errors import RunFailed, UserError
+from nnfit.reports.text import printable
 from nnfit.runs import interrupts
 
 EXPECTED = (UserError, RunFailed, OSError, KeyboardInterrupt)  # any other exception is a bug
@@ -17,7 +18,7 @@ nnfit fits neural networks to data and tells the truth about the fit.
 
   nnfit train [-m] [KEY=VALUE ...]                  train, or with -m sweep
   nnfit predict run=DIR input=FILE output=FILE.csv  predict new rows
-  nnfit export run=DIR format=onnx output=FILE      write one ONNX or pt2 file
+  nnfit export run=DIR output=FILE                  write ONNX, pt2, C, NumPy or a workbook
   nnfit inspect [run=DIR | KEY=VALUE ...]           list a network's layers
   nnfit report run=DIR                              draw a run's or a sweep's report
   nnfit lesson NAME                                 compute and draw one idea
@@ -59,7 +60,8 @@ def run(arguments: list[str]) -> int:
 def complain(error: BaseException) -> int:
     """Print what the user has not yet been told, and return the exit code."""
     if isinstance(error, UserError | OSError):
-        print(f"Error: {error}", file=sys.stderr)
+        lines = map(printable, f"Error: {error}".split("\n"))  # they quote cells and names
+        print(*lines, sep="\n", file=sys.stderr)
     return 130 if isinstance(error, KeyboardInterrupt) else 2 if isinstance(error, UserError) else 1
 
 

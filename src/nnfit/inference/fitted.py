@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from nnfit.errors import UserError
+from nnfit.evaluation.intervals import LEVEL, checked_level
 from nnfit.inference.model import Model
 from nnfit.runs.folder import read_metrics
 
@@ -25,11 +26,11 @@ class Fitted:
         """The contents of metrics.json."""
         return msgspec.to_builtins(read_metrics(self.folder))
 
-    def predict(self, frame: "DataFrame") -> "DataFrame":
+    def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
         """A copy of `frame` with the columns that `nnfit predict` adds."""
         if not hasattr(frame, "columns"):
             raise UserError(f"predict takes a pandas DataFrame, not a {type(frame).__name__}.")
-        return self.model.predict(frame)
+        return self.model.predict(frame, checked_level(level))
 
 
 def load(run: str | os.PathLike[str], source: str | None = None) -> Fitted:

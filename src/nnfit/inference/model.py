@@ -1,6 +1,7 @@
 """A fitted model: everything between a user's rows and predictions in their own units."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -12,9 +13,12 @@ from torch import Tensor, nn
 from nnfit.data.dataset import Encoder, Scaler, Store
 from nnfit.data.sources import decode_encoder
 from nnfit.errors import UserError
+from nnfit.evaluation.decisions import Threshold, choose
+from nnfit.evaluation.intervals import LEVEL, Interval
 from nnfit.networks.build import build_network
-from nnfit.objectives.scores import decode
+from nnfit.objectives.scores import Answers, decode, score
 from nnfit.recipe import Architecture
+from nnfit.record import Scores
 from nnfit.runs.files import damaged, load_tensors, save_tensors
 from nnfit.runs.folder import LEADERBOARD, MODEL, SWEEP, read_record
 from nnfit.spec import Spec, Target, rows_at_once
@@ -36,8 +40,9 @@ class _Description(Struct):
     targets: tuple[Target, ...]
     architectures: list[Architecture]
     shares: list[float]
-    half_widths: list[float | None]
     frozen: list[str]
+    thresholds: list[Threshold | None] = []
+    half_widths: list[float | None] = []  # format 1's intervals
 
 
 class Model(nn.Module):
@@ -53,12 +58,18 @@ class Model(nn.Module):
         scaler: Scaler,
         target_scaling: tuple[Tensor, Tensor],
         parts: Sequence[Part],
-        half_widths: list[float | None],  # of each target's 90% interval
+        half_widths: Sequence[float | None] = (),
         frozen: Sequence[str] = (),  # parameters that were not trained
     ) -> None:
         super().__init__()
         self.encoder, self.spec, self.scaler = encoder, Spec(encoder.inputs, targets), scaler
         self.parts, self.half_widths, self.frozen = parts, half_widths, list(frozen)
+        # These two come from held-out rows. An interval is found by its target's position.
+        self.intervals = nn.ModuleDict()
+        self.thresholds: list[Threshold | None] = [None] * len(targets)
+        for index, half_width in enumerate(half_widths):
+            if half_width is not None:
+                self.intervals[str(index)] = Interval.of_half_width(half_width)
         self.register_buffer("center", target_scaling[0])
         self.register_buffer("scale", target_scaling[1])
         self.networks = nn.ModuleList()
@@ -79,16 +90,48 @@ class Model(nn.Module):
 
     def apply_to(self, inputs: Store, rows: Tensor | None = None) -> Tensor:
         """Predictions for `inputs[rows]`, however many they are."""
-        rows = torch.arange(len(inputs)) if rows is None else rows
-        return torch.cat(
-            [self(inputs[part]) for part in rows.split(rows_at_once(self.spec.inputs))]
-        )
+        return torch.cat([self(batch) for batch in self._batches(inputs, rows)])
 
-    def predict(self, frame: "DataFrame") -> "DataFrame":
+    def answers(self, rows: Tensor, level: float = LEVEL) -> Answers:
+        """All that `nnfit predict` says of encoded rows. Exports trace this very method."""
+        prediction = self(rows)
+        lowers, uppers = [], []
+        for index, at in enumerate(self.spec.slices):
+            lower = upper = torch.full_like(prediction[:, at], math.nan)
+            if str(index) in self.intervals:
+                bounds = self.intervals[str(index)](prediction[:, at.start], rows, level)
+                lower, upper = bounds[0][:, None], bounds[1][:, None]
+            lowers.append(lower)
+            uppers.append(upper)
+        lower, upper = torch.cat(lowers, dim=1), torch.cat(uppers, dim=1)
+        flags = self.scaler.unfamiliar(rows)
+        return Answers(prediction, lower, upper, self.choices(prediction), flags)
+
+    def answers_for(
+        self, inputs: Store, rows: Tensor | None = None, level: float = LEVEL
+    ) -> Answers:
+        """`answers` for `inputs[rows]`, however many they are."""
+        pieces = [self.answers(batch, level) for batch in self._batches(inputs, rows)]
+        return Answers(*map(torch.cat, zip(*pieces, strict=True)))
+
+    def choices(self, prediction: Tensor) -> Tensor:
+        """(B, out_features) -> (B, len(targets)): the class to predict, or 0 for a quantity."""
+        pairs = zip(self.spec.slices, self.thresholds, strict=True)
+        return torch.stack([choose(prediction[:, at], threshold) for at, threshold in pairs], dim=1)
+
+    def score(self, answers: Answers, targets: Tensor, weights: Tensor | None = None) -> Scores:
+        positives = [threshold.label if threshold else None for threshold in self.thresholds]
+        return score(answers, targets, self.spec, weights, positives)
+
+    def _batches(self, inputs: Store, rows: Tensor | None) -> Iterator[Tensor]:
+        rows = torch.arange(len(inputs)) if rows is None else rows
+        return (inputs[part] for part in rows.split(rows_at_once(self.spec.inputs)))
+
+    def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
         """`frame` with the columns that `nnfit predict` adds."""
         from nnfit.inference.predict import with_predictions
 
-        return with_predictions(self, frame, self.encoder.encode(frame))
+        return with_predictions(self, frame, self.encoder.encode(frame), level)
 
     def save(self, folder: Path) -> None:
         description = _Description(
@@ -96,14 +139,15 @@ class Model(nn.Module):
             self.spec.targets,
             [part.architecture for part in self.parts],
             [part.share for part in self.parts],
-            self.half_widths,
             self.frozen,
+            self.thresholds,
         )
         content = {
             "description": msgspec.json.encode(description).decode(),
             "scaler": dict(self.scaler.state_dict()),
             "target_scaling": (self.center, self.scale),
             "networks": [part.weights for part in self.parts],
+            "intervals": {key: dict(each.state_dict()) for key, each in self.intervals.items()},
         }
         save_tensors(folder / MODEL, content)
 
@@ -129,11 +173,15 @@ class Model(nn.Module):
             scaler.load_state_dict(content["scaler"])
             parts = list(map(Part, saved.architectures, saved.shares, content["networks"]))
             scaling = content["target_scaling"]
-            return cls(
+            model = cls(
                 encoder, saved.targets, scaler, scaling, parts, saved.half_widths, saved.frozen
             )
+            for key, state in content.get("intervals", {}).items():
+                model.intervals[key] = Interval.of_state(state)
+            model.thresholds = saved.thresholds or model.thresholds
         except (msgspec.DecodeError, LookupError, RuntimeError) as error:
             raise damaged(path) from error
+        return model
 
 
 def _why_no_model(run: Path) -> str:

@@ -30,7 +30,7 @@ def save_rated(pairs: Store, folder: Path, earlier: str | None = None) -> None:
     save_tensors(folder / RATED, {"pairs": torch.cat(rated)})
 
 
-def recommend(model: Model, run: Path, rows: Path, top: int) -> Iterator["DataFrame"]:
+def recommend(model: Model, run: Path, rows: Path, top: int, level: float) -> Iterator["DataFrame"]:
     """The `top` items for each user that the file `rows` names, best first."""
     from pandas import DataFrame
 
@@ -56,7 +56,8 @@ def recommend(model: Model, run: Path, rows: Path, top: int) -> Iterator["DataFr
             cells = [names[n] for n in who.tolist()], [encoder.items[n - 1] for n in best.tolist()]
             listed = DataFrame(dict(zip(encoder.fields.names, cells, strict=True)), dtype="str")
             listed["rank"] = ranks.numpy() + 1
-            yield with_predictions(model, listed, torch.stack([torch.tensor(codes)[who], best], 1))
+            pairs = torch.stack([torch.tensor(codes)[who], best], dim=1)
+            yield with_predictions(model, listed, pairs, level)
     if not done:
         raise UserError(f"{rows} names no user. Give a column called {encoder.fields.names[0]}.")
 

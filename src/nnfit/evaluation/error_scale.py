@@ -1,0 +1,149 @@
+"""How large a row's error is likely to be, learned from held-out errors.
+
+The logarithm of that size is a sum of ramps in the prediction and in the inputs, fitted as a gamma
+regression with a ridge. Ramps are flat beyond the held-out rows, so no input can blow up a width.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nnfit.data.folds import spread
+from nnfit.evaluation.crossfit import Parts
+
+FEWEST_UNITS = 30
+PROOF = 2.0  # standard errors by which a scale must beat a simpler one, on rows that it did not see
+PREDICTION_KNOTS = (0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98, 1)
+INPUT_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
+MOST_COLUMNS = 16
+MOST_CELLS = 2**18  # that are searched for those columns
+PENALTIES = (0.3, 3.0, 30.0, 300.0)
+WILD = 4.0  # an error beyond this many of its scale pulls no harder
+STEPS = 4
+
+
+class ErrorScale(nn.Module):
+    """Predictions (B,) and encoded rows (B, C) -> (B,): each row's error, against a usual one."""
+
+    columns: Tensor  # (R,) what each ramp reads: 0 for the prediction, then the rows' columns
+    starts: Tensor
+    slopes: Tensor
+    gaps: Tensor  # what a ramp gives for a missing value
+    weights: Tensor
+
+    def __init__(
+        self, columns: Tensor, starts: Tensor, slopes: Tensor, gaps: Tensor, weights: Tensor
+    ) -> None:
+        super().__init__()
+        buffers = {"columns": columns, "starts": starts, "slopes": slopes, "gaps": gaps}
+        for name, values in (buffers | {"weights": weights}).items():
+            self.register_buffer(name, values)
+        self.reads_rows = bool(columns.any())
+
+    def forward(self, predictions: Tensor, rows: Tensor) -> Tensor:
+        values = predictions[:, None]
+        values = torch.cat([values, rows], dim=1) if self.reads_rows else values
+        ramps = _Ramps(self.columns, self.starts, self.slopes, self.gaps)
+        return (ramps.heights(values) * self.weights).sum(dim=1).exp()
+
+
+class _Ramps(NamedTuple):
+    columns: Tensor
+    starts: Tensor
+    slopes: Tensor
+    gaps: Tensor
+
+    def at(self, which: Tensor) -> "_Ramps":
+        return _Ramps(*(part[which] for part in self))
+
+    def heights(self, values: Tensor) -> Tensor:
+        """(B, 1 + C) -> (B, R), from 0 to 1."""
+        read = values.index_select(1, self.columns)
+        return torch.where(read.isnan(), self.gaps, (read - self.starts) * self.slopes).clamp(0, 1)
+
+
+def fit_scale(
+    errors: Tensor, predictions: Tensor, rows: Tensor | None, parts: Parts
+) -> tuple[ErrorScale | None, Tensor]:
+    """The simplest scale that the errors prove, if any, and each row's by the other parts' errors.
+
+    `rows` are the encoded inputs, if they are columns of numbers.
+    """
+    sizes = errors.abs() / errors.abs().mean()
+    if parts.units.max() + 1 < FEWEST_UNITS or not sizes.isfinite().all():
+        return None, torch.ones_like(errors)
+    values = predictions[:, None] if rows is None else torch.column_stack([predictions, rows])
+    along = _ramps(values, torch.tensor([0]), PREDICTION_KNOTS)
+    none = along.at(torch.arange(0))
+    best = _regress(none, values, sizes, parts)
+    candidate = _regress(along, values, sizes, parts)
+    if parts.certainty(best.losses - candidate.losses) > PROOF:
+        best = candidate
+    if rows is not None and len((across := _telling(values, sizes / best.scales, parts)).columns):
+        both = _Ramps(*map(torch.cat, zip(best.ramps, across, strict=True)))
+        candidate = _regress(both, values, sizes, parts)
+        if parts.certainty(best.losses - candidate.losses) > PROOF:
+            best = candidate
+    if best.ramps is none:
+        return None, torch.ones_like(errors)
+    return ErrorScale(*best.ramps, best.weights), best.scales
+
+
+class _Fit(NamedTuple):
+    ramps: _Ramps
+    weights: Tensor  # (R,)
+    scales: Tensor  # (N,) by the other parts, in the units that `weights` give
+    losses: Tensor  # (N,) of those scales
+
+
+def _ramps(values: Tensor, columns: Tensor, shares: tuple[float, ...]) -> _Ramps:
+    """For each column, ramps between the given quantiles, and a step that only a gap takes."""
+    sample = spread(values, 2_000)[:, columns]
+    places = torch.tensor(shares, dtype=torch.float64)
+    knots = sample.nanquantile(places, dim=0, interpolation="nearest").T  # (columns, K)
+    flat = knots.new_zeros(len(columns), 1)
+    starts = torch.cat([knots[:, :-1], flat], dim=1)
+    slopes = torch.cat([1 / knots.diff(dim=1), flat], dim=1)
+    gaps = torch.cat([1 - (places[:-1] + places[1:]) / 2, torch.ones(1)]).expand_as(slopes)
+    useful = slopes.isfinite()
+    useful[:, -1] = sample.isnan().any(dim=0)
+    return _Ramps(columns[:, None].expand_as(slopes), starts, slopes, gaps).at(useful)
+
+
+def _telling(values: Tensor, ratios: Tensor, parts: Parts) -> _Ramps:
+    """Ramps in the inputs with which `ratios` rise or fall by more than chance gives any."""
+    rows = spread(torch.arange(len(values)), MOST_CELLS // values.shape[1])
+    ramps = _ramps(values[rows], torch.arange(1, values.shape[1]), INPUT_KNOTS)
+    heights, ratios = ramps.heights(values[rows]), (ratios / ratios.mean())[rows].clamp(max=WILD)
+    heights, ratios = heights - heights.mean(dim=0), ratios - ratios.mean()
+    z = (ratios @ heights / heights.norm(dim=0) / ratios.std()).nan_to_num().abs()
+    by_column = z.new_zeros(values.shape[1]).scatter_reduce(0, ramps.columns, z, "amax")
+    leading = by_column.topk(min(MOST_COLUMNS, len(by_column)))
+    chance = math.sqrt(2 * math.log(len(z) + 1))
+    return ramps.at(torch.isin(ramps.columns, leading.indices[leading.values > chance]))
+
+
+def _regress(ramps: _Ramps, values: Tensor, sizes: Tensor, parts: Parts) -> _Fit:
+    """Fit every penalty without each part at once, and keep the penalty that predicts best."""
+    design = F.pad(ramps.heights(values), (0, 1), value=1.0)  # (N, R + 1), ending in the intercept
+    penalties = torch.tensor(PENALTIES)[:, None, None] * F.pad(torch.ones_like(ramps.gaps), (0, 1))
+    grams = torch.stack([design.T * weights @ design for weights in parts.weights])
+    # With a log link the curvature does not depend on the fit, so it is inverted once.
+    inverses = torch.linalg.inv(grams + penalties.diag_embed())  # (L, P + 1, R + 1, R + 1)
+
+    def step(pulls: Tensor, weights: Tensor | float) -> Tensor:
+        gradient = (pulls * parts.weights) @ design - penalties * weights
+        return weights + (inverses @ gradient[..., None])[..., 0]
+
+    weights = step((sizes + 1e-3).log() + 0.5, 0.0)  # least squares on logarithms starts it off
+    for _ in range(STEPS):
+        weights = step((sizes / (weights @ design.T).exp()).clamp(max=WILD) - 1, weights)
+    logs = parts.crossed(weights @ design.T)  # (L, N)
+    ratios = sizes / logs.exp()
+    losses = logs + ratios.clamp(max=WILD) + WILD * (ratios / WILD).clamp(min=1).log()
+    best = int((losses @ parts.weights[-1]).argmin())
+    kept = weights[best, -1]
+    return _Fit(ramps, kept[:-1], (logs[best] - kept[-1]).exp(), losses[best])

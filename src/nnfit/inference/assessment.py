@@ -1,0 +1,106 @@
+"""What a model learns from its held-out predictions, and what a report shows of predictions."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nnfit.data.folds import Split, spread
+from nnfit.evaluation.crossfit import Parts
+from nnfit.evaluation.decisions import Threshold
+from nnfit.evaluation.intervals import fit_interval
+from nnfit.inference.model import Model
+from nnfit.objectives.ranking import Ranking
+from nnfit.objectives.scores import Answers, confusion_matrix, covered, mean, positive_class
+from nnfit.record import Bin, Detection, Outcome
+
+PLOTTED = 1_000  # rows
+CORNERS = 100  # of a curve
+FEWEST_IN_A_BIN = 10
+
+
+def calibrate_(model: Model, split: Split, held_out: Tensor | None) -> Answers | None:
+    """Give `model` its intervals and thresholds, from predictions for `split.held_out`.
+
+    The answers for those rows are cross-fitted: no row's target shaped its own bounds or choice.
+    """
+    rows, spec = split.kept.dataset.rows, model.spec
+    for index, target in enumerate(spec.targets):
+        if (label := positive_class(rows.targets[:, index], len(target.classes))) is not None:
+            model.thresholds[index] = Threshold(label)
+    if held_out is None:
+        return None
+    held = split.held_out
+    units = getattr(split, "units", held)
+    parts = Parts.of(units, None if rows.weights is None else rows.weights[held])
+    # Pixels, words and ids are integers, and no one of them says how large an error will be.
+    columns = rows.inputs[held] if rows.inputs[held[:1]].is_floating_point() else None
+    lower, upper = torch.full((2, *held_out.shape), math.nan, dtype=torch.float64)
+    for index, (target, at) in enumerate(zip(spec.targets, spec.slices, strict=True)):
+        actual = rows.targets[:, index]
+        if not target.classes:
+            model.intervals[str(index)], lower[:, at.start], upper[:, at.start] = fit_interval(
+                held_out[:, at.start],
+                actual[held],
+                columns,
+                parts,
+                is_positive=bool(actual.min() >= 0),
+            )
+    flags = torch.zeros(len(held), dtype=torch.bool)
+    return Answers(held_out, lower, upper, model.choices(held_out), flags)
+
+
+def outcomes(
+    model: Model, answers: Answers, targets: Tensor, weights: Tensor | None = None
+) -> list[Outcome]:
+    """For each target, what a report draws of `answers`."""
+    found = []
+    for index, (target, at) in enumerate(zip(model.spec.targets, model.spec.slices, strict=True)):
+        actual, values = targets[:, index], answers.prediction[:, at]
+        if target.classes:
+            counts = confusion_matrix(answers.choice[:, index], actual, target.width)
+            detection = _detection(values, actual, weights, model.thresholds[index])
+            found.append(Outcome([], [], counts.tolist(), detection=detection))
+        else:
+            inside = covered(answers, at.start, actual)
+            fifths = [] if inside is None else _bins(values[:, 0], inside, weights, 5)
+            shown = (spread(each, PLOTTED).tolist() for each in (actual, values[:, 0]))
+            found.append(Outcome(next(shown), next(shown), [], coverage=fifths))
+    return found
+
+
+def _detection(
+    probabilities: Tensor, labels: Tensor, weights: Tensor | None, threshold: Threshold | None
+) -> Detection | None:
+    """The curves of the class that is looked for, or else of the rarest."""
+    counts = labels.long().bincount(weights, minlength=probabilities.shape[1]).double()
+    label = threshold.label if threshold else int(counts.where(counts > 0, math.inf).argmin())
+    if not 0 < counts[label] < counts.sum():
+        return None
+    ranking = Ranking.of(probabilities[:, label], labels == label, weights)
+    # Corners are evenly spaced along the ROC curve, and so are not all spent on the commoner rows.
+    along = (ranking.recall + ranking.alarm_rate) / 2
+    corners = torch.searchsorted(along, torch.linspace(0, 1, CORNERS).double()).unique()
+    return Detection(
+        label=label,
+        share=float(counts[label] / counts.sum()),
+        threshold=threshold.probability if threshold else None,
+        recall=ranking.recall[corners].tolist(),
+        precision=ranking.precision[corners].tolist(),
+        alarm_rate=ranking.alarm_rate[corners].tolist(),
+        reliability=_bins(probabilities[:, label], labels == label, weights, 10),
+    )
+
+
+def _bins(keys: Tensor, hits: Tensor, weights: Tensor | None, count: int) -> list[Bin]:
+    """The share of `hits` in `count` equal groups of rows, from the lowest keys to the highest."""
+    rows = keys.argsort(stable=True)
+    rows = rows if weights is None else rows[weights[rows] > 0]
+    if (count := min(count, len(rows) // FEWEST_IN_A_BIN)) < 2:
+        return []
+    values = torch.stack([keys, hits])
+    bins = []
+    for group in rows.tensor_split(count):
+        key, share = mean(values[:, group], None if weights is None else weights[group]).tolist()
+        bins.append(Bin(key, share, len(group)))
+    return bins

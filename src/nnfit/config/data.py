@@ -10,7 +10,7 @@ from nnfit.config.types import Count, Positive, Section
 from nnfit.errors import UserError
 
 Column = str | int  # a name, or a position counted from 1
-ColumnKind = Literal["number", "category", "date"]
+ColumnKind = Literal["number", "category", "date", "text"]
 
 
 class Layout(Section, frozen=True, kw_only=True):
@@ -70,6 +70,7 @@ class Data(Layout, frozen=True):
     drop: tuple[Column, ...] | Column = ()
     types: dict[Any, ColumnKind] = {}
     standardize: bool = True
+    outliers: Literal["drop", "keep"] = "drop"
     group: Column | None = None
     time: Column | None = None
     weight: Column | None = None
@@ -77,5 +78,6 @@ class Data(Layout, frozen=True):
     size: Annotated[int, Meta(ge=8, le=1024)] | None = None
     augment: bool = True
     text: Column | None = None
+    length: Annotated[int, Meta(ge=1, le=16_384)] = 256  # tokens of a text that are read
     user: Column | None = None
     item: Column | None = None

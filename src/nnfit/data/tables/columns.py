@@ -31,6 +31,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     dayfirst: bool | None = None
     periods: tuple[float, ...] = ()  # cycles of a date or time, in days
     settled: bool = False  # `thousands` holds even where the rest of a table suggests otherwise
+    trend: bool = True  # whether a date itself is an input, beside its cycles
 
     @property
     def size(self) -> int:
@@ -76,7 +77,7 @@ def find_kind(
     if stated == "date" or (stated is None and types.is_datetime64_any_dtype(cells)):
         return dates.calendar_kind(cells, missing, least=0) or "date"
     if stated is not None:
-        return stated
+        return "category" if stated == "text" else stated
     if types.is_bool_dtype(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
         return "category"
     if types.is_numeric_dtype(cells) or numeric.number_share(cells, missing) >= 0.5:

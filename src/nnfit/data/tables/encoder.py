@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from pandas import DataFrame
 from torch import Tensor
 
@@ -37,6 +39,14 @@ class TableEncoder(Encoder, frozen=True):
     @property
     def lone_input(self) -> str | None:
         return self.columns[0].name if [c.kind for c in self.columns] == ["number"] else None
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {column.name: column.kind for column in self.columns}
+
+    def without_trend(self, name: str) -> Self:
+        columns = (replace(c, trend=False) if c.name == name else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
 
     def scaler(self) -> TableScaler:
         return TableScaler(self.columns, self.standardize)

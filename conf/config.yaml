@@ -1,15 +1,18 @@
 # Every key is described in docs/configuration.md. `null` and `auto` leave a value to be chosen
-# for the data. Later entries of this list win over earlier ones, and the command line over all.
+# for the data: the thermometer gets 13 tanh units, and Adam at 0.01 for 5,000 epochs.
+# Later entries of this list win over earlier ones, and the command line over all.
 defaults:
   - _self_
-  - model: mlp
-  - activation: tanh
-  - optimizer: adam
+  - data: thermometer
+  - model: auto
+  - activation: auto
+  - optimizer: auto
   - schedule: auto
   - loss: auto
   - accelerator: auto
   - validation: auto
-  - data: thermometer
+  - callbacks: null
+  - logger: null
   - experiment: null
   - override hydra/sweeper: nnfit
   - override hydra/launcher: nnfit
@@ -22,8 +25,8 @@ resume: null  # the folder of a run or a sweep to finish
 
 # Each section has the same keys whichever option is chosen, so that a sweep can cross them freely.
 model:
-  width: 13  # units of each hidden layer, or a list with one width per layer
-  depth: 1
+  width: null  # units of each hidden layer, or a list with one width per layer
+  depth: null
   dropout: null
   norm: null  # none, batch or layer; for images also instance or group
   init: null  # default, xavier, kaiming or spread
@@ -31,7 +34,7 @@ model:
   embedding: null
   bidirectional: null
   replicas: null  # networks from different seeds, averaged
-  source: null  # your own nn.Module, as module.Class
+  source: null  # the same as _target_: your own nn.Module, as module.Class
   start_from: null  # an earlier run's folder
   freeze: []
 
@@ -52,6 +55,14 @@ validation:
   share: null
   refit: true  # after a holdout on a table, train the kept network on all rows
   seed: 0
+  independent: false  # true: do not look for copies, groups, set points or drift
+
+# When a class is predicted. Give one of the first three, or none for the likeliest class.
+threshold:
+  recall: null
+  precision: null
+  cost: null  # of a miss, in false alarms
+  label: null  # the class; by default the rarest
 
 data:
   path: null
@@ -59,8 +70,9 @@ data:
   target: null
   batch_size: null
 
+# Any other key, as in +trainer.max_steps=100, goes to Lightning's Trainer.
 trainer:
-  max_epochs: 5000
+  max_epochs: null
   patience: null  # epochs without a better held-out loss before stopping
   gradient_clip_val: null
   precision: auto  # auto, bf16, 32 or 64

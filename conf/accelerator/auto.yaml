@@ -1,1 +1,2 @@
+# A GPU where there is one and the data is large enough to gain.
 name: auto

@@ -1,1 +1,2 @@
+# CUDA.
 name: gpu

@@ -1,1 +1,2 @@
+# Apple's GPU.
 name: mps

@@ -1,1 +1,2 @@
 name: gelu
+_target_: torch.nn.GELU

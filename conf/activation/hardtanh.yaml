@@ -1,1 +1,2 @@
 name: hardtanh
+_target_: torch.nn.Hardtanh

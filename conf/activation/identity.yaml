@@ -1,1 +1,2 @@
 name: identity
+_target_: nnfit.networks.layers.PassThrough

@@ -1,1 +1,2 @@
 name: leaky_relu
+_target_: torch.nn.LeakyReLU

@@ -1,1 +1,2 @@
 name: relu
+_target_: torch.nn.ReLU

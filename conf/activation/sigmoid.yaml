@@ -1,1 +1,2 @@
 name: sigmoid
+_target_: torch.nn.Sigmoid

@@ -1,1 +1,2 @@
 name: silu
+_target_: torch.nn.SiLU

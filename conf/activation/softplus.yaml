@@ -1,1 +1,2 @@
 name: softplus
+_target_: torch.nn.Softplus

@@ -1,1 +1,2 @@
 name: tanh
+_target_: torch.nn.Tanh

@@ -1,16 +1,13 @@
-# @package _global_
 defaults:
-  - /sized_to_data
-  - /table_layout@data
-  - override /model: auto
-  - override /activation: auto
-  - override /optimizer: auto
+  - /table_layout@_here_
+  - _self_
 
-data:
-  name: ratings
-  user: null
-  item: null
-  augment: true
-  dayfirst: null
-  group: null  # rows that share this column's value stay in one fold
-  time: null  # hold out the latest rows by this column
+name: ratings
+_target_: nnfit.data.ratings.source.RatingsSource
+user: null
+item: null
+augment: true
+dayfirst: null
+group: null  # rows that share this column's value stay in one fold
+time: null  # hold out the latest rows by this column
+weight: null  # a column of row weights

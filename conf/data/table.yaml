@@ -1,18 +1,15 @@
-# @package _global_
 defaults:
-  - /sized_to_data
-  - /table_layout@data
-  - override /model: auto
-  - override /activation: auto
-  - override /optimizer: auto
+  - /table_layout@_here_
+  - _self_
 
-data:
-  name: table
-  task: auto  # auto, regression or classification
-  inputs: null
-  drop: []
-  types: {}  # column: number, category or date
-  dayfirst: null
-  standardize: true
-  group: null  # rows that share this column's value stay in one fold
-  time: null  # hold out the latest rows by this column
+name: table
+_target_: nnfit.data.tables.source.TableSource
+task: auto  # auto, regression or classification
+inputs: null
+drop: []
+types: {}  # column: number, category or date
+dayfirst: null
+standardize: true
+group: null  # rows that share this column's value stay in one fold
+time: null  # hold out the latest rows by this column
+weight: null  # a column of row weights

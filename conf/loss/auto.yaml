@@ -1,1 +1,2 @@
+# mse for a quantity, and cross_entropy for classes.
 name: auto

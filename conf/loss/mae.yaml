@@ -1,1 +1,2 @@
 name: mae
+_target_: nnfit.objectives.losses.mae

@@ -1,1 +1,2 @@
 name: mse
+_target_: nnfit.objectives.losses.mse

@@ -1,1 +1,2 @@
+# Your own nn.Module, named by model._target_. See docs/extending.md.
 name: custom

@@ -1,1 +1,3 @@
+# One linear layer.
 name: linear
+_target_: nnfit.networks.Linear

@@ -1,2 +1,7 @@
+# torch.optim.AdamW
 name: adamw
-lr: 0.01
+_target_: nnfit.optim.optimizers.adamw
+lr: null  # on the thermometer 0.01
+weight_decay: null
+momentum: null  # the first beta
+beta2: null

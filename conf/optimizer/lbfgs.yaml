@@ -1,5 +1,5 @@
-# @package _global_
-optimizer:
-  name: lbfgs
-trainer:
-  max_epochs: 10  # each is up to 20 iterations
+# torch.optim.LBFGS with a line search. An epoch is up to 20 iterations; the thermometer takes 10.
+name: lbfgs
+_target_: nnfit.optim.optimizers.lbfgs
+lr: null
+weight_decay: null

@@ -1,5 +1,4 @@
-# @package _global_
-optimizer:
-  name: lm
-trainer:
-  max_epochs: 300
+# An epoch is one step on all rows; the thermometer takes 300.
+name: lm
+_target_: nnfit.optim.marquardt.LevenbergMarquardt
+weight_decay: null

@@ -1,1 +1,2 @@
+# The data's own default: on the thermometer, constant.
 name: auto

@@ -1,1 +1,2 @@
 name: constant
+_target_: nnfit.optim.schedules.constant

@@ -1,1 +1,3 @@
+# Falls to zero.
 name: cosine
+_target_: nnfit.optim.schedules.cosine

@@ -1,1 +1,3 @@
+# Rises for a fifth of the run, and then falls to zero.
 name: one_cycle
+_target_: nnfit.optim.schedules.one_cycle

@@ -1,1 +1,2 @@
+# By the number of rows, and by what ties them together.
 name: auto

@@ -1,1 +1,2 @@
 name: holdout
+share: null  # of the rows, to hold out

@@ -1,1 +1,2 @@
 name: kfold
+folds: null  # by default 5

@@ -1,1 +1,2 @@
+# Leave one out.
 name: loo

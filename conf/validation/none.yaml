@@ -1,1 +1,2 @@
+# All rows train, and no score says how the model does on new ones.
 name: none

@@ -1,38 +1,36 @@
-"""A recipe: every choice that turns rows and a seed into a trained network."""
+"""A recipe: every choice that turns rows and a seed into a trained network.
+
+A field of type `Choice` holds a built-in name or the user's code, as `nnfit.choices` describes.
+"""
 
 from typing import Literal
 
 from msgspec import Struct
 
-ModelName = Literal[
-    "linear", "mlp", "residual", "branched", "multitask", "embedded",
-    "cnn", "deep_cnn", "resnet", "inception", "rnn", "lstm", "gru", "recommender", "custom",
-]  # fmt: skip
-Activation = Literal[
-    "tanh", "hardtanh", "sigmoid", "softplus", "relu", "leaky_relu", "gelu", "silu", "identity"
-]
+from nnfit.choices import is_code as is_code
+
+Choice = str
+Activation = Choice
+ModelName = str
 Norm = Literal["none", "batch", "layer", "instance", "group"]
 Init = Literal["default", "xavier", "kaiming", "spread"]
 Pool = Literal["max", "average", "adaptive"]
-OptimizerName = Literal["sgd", "adam", "adamw", "rmsprop", "lbfgs", "lm"]
-Schedule = Literal["constant", "cosine", "one_cycle", "step", "exponential"]
-LossName = Literal["mse", "mae", "huber", "bce", "cross_entropy", "focal"]
 
 
 class Architecture(Struct, frozen=True):
     """With a `Spec`, enough to build the network again."""
 
-    name: ModelName = "mlp"
+    name: str = "mlp"
     width: int | tuple[int, ...] = 13
     depth: int = 1
-    activation: Activation = "tanh"
+    activation: Choice = "tanh"
     dropout: float = 0.0
     norm: Norm = "none"
     init: Init = "default"
     pool: Pool = "max"
     embedding: int = 8
     bidirectional: bool = True
-    source: str | None = None  # a custom network's class, as module.Class
+    source: Choice | None = None  # the user's own network, whose name is "custom"
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -41,15 +39,24 @@ class Architecture(Struct, frozen=True):
 
 
 class Optimizer(Struct, frozen=True):
-    name: OptimizerName = "adam"
+    name: Choice = "adam"
     lr: float = 0.01
     weight_decay: float = 0.0
     momentum: float = 0.9  # Adam's first beta
     beta2: float = 0.999  # RMSprop's alpha
 
+    @property
+    def is_marquardt(self) -> bool:
+        return self.name == "lm"
+
+    @property
+    def is_full_batch(self) -> bool:
+        """Whether it takes all rows at once and finds its own step lengths."""
+        return self.is_marquardt or self.name == "lbfgs"
+
 
 class Loss(Struct, frozen=True):
-    name: LossName = "mse"
+    name: Choice = "mse"
     delta: float = 1.0  # where Huber turns linear
     alpha: float = 0.25  # focal weight of the positive class
     gamma: float = 2.0  # how strongly focal discounts easy rows
@@ -60,7 +67,7 @@ class Recipe(Struct, frozen=True):
     architecture: Architecture = Architecture()
     optimizer: Optimizer = Optimizer()
     loss: Loss = Loss()
-    schedule: Schedule = "constant"
+    schedule: Choice = "constant"
     max_epochs: int = 5000
     batch_size: int | None = None  # None: all rows at once
     gradient_clip_val: float | None = None

@@ -30,7 +30,7 @@ KEYS = [
     f"{section}.{key}"
     for section, kind in SECTIONS.items()
     for key in getattr(kind, "__struct_fields__", ())
-    if key != "source"  # it imports whatever it is given
+    if key not in ("source", "flags")  # one imports whatever it is given, and one is never typed
 ]
 OPTIONS = [
     f"{path.parent.name}={path.stem}"

@@ -7,8 +7,10 @@ from torch.testing import assert_close
 
 from nnfit import config
 from nnfit.data.images import loading as images
+from nnfit.data.images.source import for_images
 from nnfit.data.ratings import loading as ratings
-from nnfit.data.recipes import default_model, preset
+from nnfit.data.recipes import usual_loss
+from nnfit.data.sources import Wishes, source_of
 from nnfit.data.text import loading as text
 from nnfit.networks.convolutional import CNN, DeepCNN, Inception, ResNet
 from nnfit.networks.recommender import Recommender
@@ -16,10 +18,14 @@ from nnfit.networks.sequence import TextCNN
 from nnfit.spec import Images, Spec, Target
 
 
+def preset(model, spec, rows):
+    return for_images(model, spec.inputs, rows, usual_loss(spec))
+
+
 def fit(kind, dataset, rows, epochs):
     """The default network and optimizer in a plain loop, with the scaler in front."""
     torch.manual_seed(0)
-    recipe = preset(default_model(dataset.spec.inputs), dataset.spec, len(rows))
+    (recipe,) = source_of(dataset.encoder).recipes(dataset, Wishes())
     scaler = dataset.encoder.scaler()
     scaler.fit(dataset.rows.inputs, rows)
     model = torch.nn.Sequential(scaler, kind(dataset.spec, recipe.architecture))

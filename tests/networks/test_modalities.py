@@ -14,12 +14,12 @@ from nnfit.errors import UserError
 from nnfit.networks.convolutional import CNN, DeepCNN, Inception, ResNet
 from nnfit.networks.dropout import QuickDropout
 from nnfit.networks.recommender import Recommender
-from nnfit.networks.sequence import Recurrent, RecurrentBlock, TextCNN
+from nnfit.networks.sequence import GRU, LSTM, RNN, RecurrentBlock, TextCNN
 from nnfit.recipe import Architecture, Norm, Pool
 from nnfit.spec import Images, Pairs, Spec, Target, Tokens
 
 IMAGE_NETWORKS = [CNN, DeepCNN, ResNet, Inception]
-TEXT_NETWORKS = [(TextCNN, "cnn"), (Recurrent, "rnn"), (Recurrent, "lstm"), (Recurrent, "gru")]
+TEXT_NETWORKS = [(TextCNN, "cnn"), (RNN, "rnn"), (LSTM, "lstm"), (GRU, "gru")]
 TEXTS = torch.tensor([[5, 6, 7, 8, 9], [4, 3, 0, 0, 0], [1, 1, 1, 0, 0], [0, 0, 0, 0, 0]])
 PAIRS = torch.tensor([[1, 2], [3, 0], [0, 4], [0, 0]])
 EVERY_NETWORK = [
@@ -75,7 +75,7 @@ def test_inception_has_the_tutorials_sizes():
 
 
 def test_lstm_has_the_tutorials_sizes():
-    network = Recurrent(classifier(Tokens(10_000), 5), Architecture("lstm", 256, 2, embedding=128))
+    network = LSTM(classifier(Tokens(10_000), 5), Architecture("lstm", 256, 2, embedding=128))
     assert network(torch.randint(10_000, (2, 50))).shape == (2, 5)
     assert parameters(network) == 3_650_053
 
@@ -137,7 +137,9 @@ def test_padding_and_neighbours_never_change_a_prediction(kind, name, pool):
 
 @pytest.mark.parametrize("name", ["rnn", "lstm", "gru"])
 def test_both_directions_match_pytorch_on_packed_sequences(name):
-    block = RecurrentBlock(3, 4, Architecture(name, activation="identity"))
+    block = RecurrentBlock(
+        getattr(torch.nn, name.upper()), 3, 4, Architecture(name, activation="identity")
+    )
     reference = type(block.forwards)(3, 4, batch_first=True, bidirectional=True)
     backwards = {f"{key}_reverse": value for key, value in block.backwards.state_dict().items()}
     reference.load_state_dict(block.forwards.state_dict() | backwards)
@@ -149,7 +151,7 @@ def test_both_directions_match_pytorch_on_packed_sequences(name):
 
 def test_one_direction_has_half_the_features():
     design = replace(Architecture("gru", 6), bidirectional=False)
-    network = Recurrent(classifier(Tokens(10)), design)
+    network = GRU(classifier(Tokens(10)), design)
     assert network.output_linear.in_features == 6
     assert network(TEXTS).shape == (4, 3)
 
@@ -159,7 +161,7 @@ def test_onnx_keeps_the_length_of_a_text_dynamic(name, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     # An earlier export in this process leaves behind a cached kernel that unrolls the steps.
     getattr(torch.ops.aten, name).input._dispatch_cache.clear()
-    network = Recurrent(classifier(Tokens(10)), Architecture(name, 4)).eval()
+    network = {"lstm": LSTM, "gru": GRU}[name](classifier(Tokens(10)), Architecture(name, 4)).eval()
     axes = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}]
     program = torch.onnx.export(network, (TEXTS,), dynamic_shapes=axes, verbose=False)
     longer = TEXTS[:1].repeat(1, 2)

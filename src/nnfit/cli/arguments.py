@@ -67,13 +67,24 @@ def flag(name: str) -> str:
 def options(
     arguments: Sequence[str], required: Sequence[str], optional: Sequence[str]
 ) -> dict[str, str]:
-    """KEY=VALUE pairs, taken literally, for the commands that need no Hydra."""
-    given = {}
+    """KEY=VALUE pairs, taken literally, for the commands that need no Hydra.
+
+    Every class that the user names, as `model.source` or any `_target_`, is listed under
+    `model.source`, joined by commas.
+    """
+    given: dict[str, str] = {}
+    classes = []
     for argument in arguments:
         key, _, value = argument.partition("=")
+        key = "model.source" if key.endswith("._target_") else key
         if key not in (*required, *optional) or not value:
             keys = ", ".join(f"{key}=" for key in (*required, *optional))
             raise UserError(f"{argument} is not understood. Write KEY=VALUE, with one of: {keys}")
+        if key == "model.source":
+            classes.append(unquoted(value))
+            value = ",".join(classes)
+        elif key in given:
+            raise UserError(f"{key}= is given twice, as {given[key]} and {value}. Give one.")
         given[key] = unquoted(value)
     if missing := [f"{key}=" for key in required if key not in given]:
         raise UserError(f"This command needs: {', '.join(missing)}")

@@ -1,6 +1,17 @@
 """What a run is asked to do: the typed schema, and Hydra's side of arriving at it."""
 
-from nnfit.config.data import Column, ColumnKind, Data
-from nnfit.config.schema import Config, Validation, check
+from nnfit.config.checking import check
+from nnfit.config.data import LAYOUT_KEYS, Column, ColumnKind, Data, Layout
+from nnfit.config.schema import Config, Threshold, Validation
 
-__all__ = ["Column", "ColumnKind", "Config", "Data", "Validation", "check"]
+__all__ = [
+    "LAYOUT_KEYS",
+    "Column",
+    "ColumnKind",
+    "Config",
+    "Data",
+    "Layout",
+    "Threshold",
+    "Validation",
+    "check",
+]

@@ -62,7 +62,7 @@ class Composed:
 
     @cached_property
     def config(self) -> Config:
-        config = check(self.tree)
+        config = check(self.tree, self.hydra.get("runtime", {}).get("choices"))
         if self.directory == Path.cwd():
             return config
         # Moving into that folder instead would let it supply modules to import.
@@ -152,7 +152,7 @@ def _keys_near(key: str) -> str:
         f"{field.name}.{each}"
         for field in fields(Config)
         for each in getattr(field.type, "__struct_fields__", ())
-        if each != "name"  # choosing the group's option sets it
+        if each not in ("name", "flags")  # neither is typed
     ]
     if key in dotted:
         return "It belongs to another kind of data; choose that with data=."

@@ -10,7 +10,15 @@ from nnfit.errors import UserError
 PATHS = (
     "data.path", "data.test_path", "model.start_from", "resume", "hydra.run.dir", "hydra.sweep.dir"
 )  # fmt: skip
-COLUMNS = ("data.text", "data.user", "data.item", "data.group", "data.time", "data.sheet")
+COLUMNS = (
+    "data.text",
+    "data.user",
+    "data.item",
+    "data.group",
+    "data.time",
+    "data.sheet",
+    "data.weight",
+)
 COLUMN_LISTS = ("data.target", "data.inputs", "data.drop", "data.missing", "model.freeze")
 MARKS = ("data.separator", "data.decimal")
 _RESERVED = re.compile("null|true|false|inf|nan", re.IGNORECASE)
@@ -41,6 +49,8 @@ def unquoted(value: str) -> str:
 def _protected(argument: str, sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     name = key.lstrip("+")
+    if equals and re.fullmatch(r"(?!hydra\.)[\w.]+\._target_", name):
+        return f"++{name}={value}"  # whether or not the chosen option's file has one
     if not equals or _is_quoted(value) or value == "null" or "${" in value:
         return argument
     if key.startswith("data.types"):

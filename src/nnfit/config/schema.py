@@ -1,20 +1,27 @@
 """The checked form of a composed config. `None` leaves a value to be chosen for the data."""
 
-import math
-import re
 from typing import Annotated, Any, Literal
 
-import msgspec
-from msgspec import Meta, inspect
+from msgspec import Meta
 
 from nnfit import recipe
+from nnfit.choices import is_code, paths_of
 from nnfit.config.data import Data
-from nnfit.config.types import Count, NonNegative, Positive, Section, Seed, Share, Width, Widths
-from nnfit.errors import UserError
+from nnfit.config.types import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Section,
+    Seed,
+    Share,
+    Width,
+    Widths,
+)
 
 
-class Model(Section, frozen=True):
-    name: recipe.ModelName | Literal["auto"]
+class ModelConfig(Section, frozen=True):
+    name: str
     width: Width | Widths | None = None
     depth: Annotated[int, Meta(ge=1, le=256)] | None = None
     dropout: Share | None = None
@@ -29,26 +36,20 @@ class Model(Section, frozen=True):
     freeze: tuple[str, ...] | str = ()
 
 
-class Activation(Section, frozen=True):
-    name: recipe.Activation | Literal["auto"]
+class Chosen(Section, frozen=True):
+    name: recipe.Choice
 
 
-class Optimizer(Section, frozen=True):
-    name: recipe.OptimizerName | Literal["auto"]
+class OptimizerConfig(Chosen, frozen=True):
     lr: Positive | None = None
     weight_decay: NonNegative | None = None
     momentum: Share | None = None
     beta2: Share | None = None
 
 
-class Schedule(Section, frozen=True):
-    name: recipe.Schedule | Literal["auto"]
-
-
-class Loss(Section, frozen=True):
-    name: recipe.LossName | Literal["auto"]
+class LossConfig(Chosen, frozen=True):
     delta: Positive | None = None
-    alpha: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    alpha: Fraction | None = None
     gamma: NonNegative | None = None
     class_weights: tuple[Positive, ...] | None = None
 
@@ -60,12 +61,22 @@ class Accelerator(Section, frozen=True):
 class Validation(Section, frozen=True):
     name: Literal["auto", "none", "holdout", "kfold", "loo"]
     folds: Annotated[int, Meta(ge=2, le=100)] | None = None
-    share: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    share: Fraction | None = None
     refit: bool = True
     seed: Seed = 0
+    independent: bool = False
 
 
-class Trainer(Section, frozen=True):
+class Threshold(Section, frozen=True):
+    """When a class is predicted, chosen on held-out rows. With nothing set, the likeliest is."""
+
+    recall: Fraction | None = None  # find at least this share of the class
+    precision: Fraction | None = None  # at least this share of its predictions are right
+    cost: Positive | None = None  # a miss costs this many false alarms
+    label: str | int | float | bool | None = None  # the class; by default the rarest
+
+
+class TrainerConfig(Section, frozen=True):
     max_epochs: Count | None = None
     patience: Count | None = None
     gradient_clip_val: Positive | None = None
@@ -75,65 +86,28 @@ class Trainer(Section, frozen=True):
     num_nodes: Count = 1
     record: bool = True
     checkpoint_seconds: NonNegative = 30.0
+    flags: dict[str, Any] = {}  # the section's other keys, for Lightning's Trainer
 
 
 class Config(Section, frozen=True):
     data: Data
-    model: Model
-    activation: Activation
-    optimizer: Optimizer
-    schedule: Schedule
-    loss: Loss
+    model: ModelConfig
+    activation: Chosen
+    optimizer: OptimizerConfig
+    schedule: Chosen
+    loss: LossConfig
     accelerator: Accelerator
     validation: Validation
-    trainer: Trainer
+    trainer: TrainerConfig
     engine: Literal["auto", "stacked", "standard"]
     seed: Seed
     resume: str | None = None
+    threshold: Threshold = Threshold()
+    callbacks: dict[str, recipe.Choice] = {}
+    logger: dict[str, recipe.Choice] = {}
 
-
-def check(tree: dict[str, Any]) -> Config:
-    """Turn a resolved config into a `Config`, or say which key is wrong and what it allows."""
-    try:
-        return msgspec.convert(tree, Config)
-    except msgspec.ValidationError as error:
-        place = re.search(r"at `\$\.([\w.]+)", str(error))
-        path = place[1].split(".") if place else []
-        value: Any = tree
-        kind: Any = inspect.type_info(Config)
-        for key in path:
-            value = value[key]
-            kind = next(field.type for field in kind.fields if field.name == key)
-        if isinstance(kind, inspect.StructType):
-            keys = ", ".join(field.name for field in kind.fields)
-            if unknown := re.search("unknown field `(.*?)`", str(error)):
-                key = ".".join([*path, unknown[1]])
-                raise UserError(f"{key} is not a setting here. Choose from: {keys}.") from None
-            raise UserError(f"{error}. Its keys are: {keys}.") from None
-        raise UserError(
-            f"{'.'.join(path)}={value} is not allowed. Give {_allowed(kind)}."
-        ) from None
-
-
-def _allowed(kind: inspect.Type) -> str:
-    match kind:
-        case inspect.UnionType(types):
-            given = [each for each in types if not isinstance(each, inspect.NoneType)]
-            single = [each for each in given if not isinstance(each, inspect.VarTupleType)]
-            if single and single != given:
-                return ", or ".join([*map(_allowed, single), "a list of those"])
-            return ", or ".join(map(_allowed, given))
-        case inspect.LiteralType(values):
-            return "one of: " + ", ".join(map(str, values))
-        case inspect.IntType() | inspect.FloatType():
-            noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
-            bounds = {"above": kind.gt, "at least": kind.ge, "below": kind.lt, "at most": kind.le}
-            said = (f"{word} {math.floor(n):,}" for word, n in bounds.items() if n is not None)
-            return f"{noun} {' and '.join(said)}".strip()
-        case inspect.VarTupleType(item_type=items):
-            return f"a list in [brackets], each item {_allowed(items)}"
-        case inspect.DictType(value_type=values):
-            return f"a mapping whose values are {_allowed(values)}"
-        case inspect.BoolType():
-            return "true or false"
-    return "text"
+    @property
+    def named_code(self) -> str:
+        """The classes that the user has named, and that a stored model may therefore import."""
+        choices = (self.model.source or "", self.activation.name, self.data.name)
+        return ",".join(path for choice in choices if is_code(choice) for path in paths_of(choice))

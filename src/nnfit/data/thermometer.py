@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from nnfit import config
 from nnfit.data.dataset import Dataset, Encoder, Rows, Scaler
+from nnfit.data.sources import Source, Wishes
 from nnfit.errors import UserError
+from nnfit.optim.optimizers import DEFAULTS
+from nnfit.recipe import Architecture, Recipe
 from nnfit.spec import Tabular, Target
 
 if TYPE_CHECKING:
@@ -35,6 +39,11 @@ class FixedScaler(Scaler):
     def fit(self, inputs: Tensor, rows: Tensor) -> None:  # type: ignore[override]
         self.span.copy_(torch.stack(inputs[rows].aminmax()))
 
+    @property
+    def extent(self) -> Tensor:
+        """The least and the greatest reading in training: (2, 1)."""
+        return self.span[:, None]
+
     def forward(self, x: Tensor) -> Tensor:
         return x.where(~x.isnan(), self.span.mean()) * self.factor
 
@@ -54,34 +63,52 @@ class ThermometerEncoder(Encoder, frozen=True):
 
     @property
     def columns(self) -> tuple["Column", ...]:
-        return self._table().columns
+        return self.table.columns
 
-    def read(self, path: Path) -> Iterator["DataFrame"]:
-        return self._table().read(path)
+    def read(self, path: Path, layout: config.Layout | None = None) -> Iterator["DataFrame"]:
+        return self.table.read(path, layout)
 
     def encode(self, frame: "DataFrame") -> Tensor:
         if frame.shape[1] == 1:  # a lone column is the readings, whatever it is called
             frame = frame.set_axis(["reading"], axis="columns")
-        return self._table().encode(frame)
+        return self.table.encode(frame)
 
     @property
     def lone_input(self) -> str:
         return "reading"
 
-    def _table(self) -> "TableEncoder":
+    @property
+    def table(self) -> "TableEncoder":
         from nnfit.data.tables import Column, TableEncoder  # training has no need of pandas
 
         return TableEncoder((Column("reading", "number"),), ("reading", "celsius"), ("celsius",))
 
 
-def load(options: config.Data) -> Dataset:
-    if options.path or options.test_path or options.target:
-        raise UserError("The thermometer's readings are built in. For a file, add data=table.")
-    readings, celsius = torch.tensor([READINGS, CELSIUS], dtype=torch.float64)[..., None]
-    return Dataset(
-        ThermometerEncoder(options.input_scale),
-        (Target("celsius"),),
-        Rows(readings, celsius),
-        scale_targets=False,
-        plot_range=(20.0, 90.0),
-    )
+class ThermometerSource(Source):
+    encoder = ThermometerEncoder
+
+    def load(self, options: config.Data) -> Dataset:
+        if options.path or options.test_path or options.target:
+            raise UserError("The thermometer's readings are built in. For a file, add data=table.")
+        readings, celsius = torch.tensor([READINGS, CELSIUS], dtype=torch.float64)[..., None]
+        return Dataset(
+            ThermometerEncoder(options.input_scale),
+            (Target("celsius"),),
+            Rows(readings, celsius),
+            scale_targets=False,
+            plot_range=(20.0, 90.0),
+        )
+
+    def recipes(self, dataset: Dataset, wishes: Wishes) -> list[Recipe]:
+        """The book's: 13 tanh units, and Adam at 0.01 for 5,000 epochs."""
+        design = Architecture(wishes.model or "mlp", width=13, activation="tanh")
+        optimizer = DEFAULTS.get(wishes.optimizer or "", DEFAULTS["adam"])
+        if optimizer.name in ("sgd", "rmsprop"):
+            # Without momentum, the line needs the larger rate to arrive; a network overshoots.
+            optimizer = replace(
+                optimizer, momentum=0.0, lr=0.01 if design.name == "linear" else 0.001
+            )
+        elif not optimizer.is_full_batch:
+            optimizer = replace(optimizer, lr=0.01)
+        epochs = {"lm": 300, "lbfgs": 10}.get(optimizer.name, 5000)
+        return [Recipe(design, optimizer, max_epochs=epochs)]

@@ -1,51 +1,38 @@
 """From a model's name to its network."""
 
-from collections.abc import Callable
-
+import torch
 from torch import nn
 
+from nnfit.choices import NETWORKS
 from nnfit.errors import UserError
-from nnfit.networks import convolutional, custom, dense, embedded, recommender, sequence
+from nnfit.instantiate import built_in
+from nnfit.networks import custom
 from nnfit.networks.layers import initialize_
-from nnfit.recipe import Architecture, ModelName
-from nnfit.spec import Images, Inputs, Pairs, Spec, Tabular, Tokens
-
-Builder = Callable[[Spec, Architecture], nn.Module]
-
-_DENSE: dict[ModelName, Builder] = {
-    "linear": dense.Linear,
-    "mlp": dense.MLP,
-    "residual": dense.Residual,
-    "branched": dense.Branched,
-}
-_NETWORKS: dict[type, dict[ModelName, Builder]] = {
-    Tabular: {**_DENSE, "multitask": dense.Multitask, "embedded": embedded.Embedded},
-    Images: {
-        "cnn": convolutional.CNN,
-        "deep_cnn": convolutional.DeepCNN,
-        "resnet": convolutional.ResNet,
-        "inception": convolutional.Inception,
-        **_DENSE,
-    },
-    Tokens: {
-        "cnn": sequence.TextCNN,
-        "rnn": sequence.Recurrent,
-        "lstm": sequence.Recurrent,
-        "gru": sequence.Recurrent,
-    },
-    Pairs: {"recommender": recommender.Recommender},
-}
+from nnfit.recipe import Architecture
+from nnfit.spec import Images, Inputs, Spec
 
 
-def builder(name: ModelName, inputs: Inputs) -> Builder:
-    choices = _NETWORKS[type(inputs)] | {"custom": custom.build}
-    if name not in choices:
-        raise UserError(f"model={name} does not fit this data. Choose from: {', '.join(choices)}.")
-    return choices[name]
+def network_class(name: str, inputs: Inputs) -> type[nn.Module]:
+    """The built-in network of this name for this kind of input."""
+    paths = NETWORKS[type(inputs)]
+    if name not in paths:
+        raise UserError(f"model={name} does not fit this data. Choose from: {', '.join(paths)}.")
+    return built_in(paths[name])
 
 
 def build_network(design: Architecture, spec: Spec) -> nn.Module:
     """A new network, with weights drawn from torch's global generator."""
-    network = builder(design.name, spec.inputs)(spec, design)
+    if design.source:
+        network = custom.build(spec, design)
+    else:
+        kind = network_class(design.name, spec.inputs)
+        network = getattr(kind, "from_spec", kind)(spec, design)
     initialize_(network, design.init)
     return network
+
+
+def lay_out_(network: nn.Module, design: Architecture, spec: Spec) -> None:
+    """Store convolutions' weights channels last, which is faster. A user's own network may call
+    `view`, which needs the plain layout."""
+    if isinstance(spec.inputs, Images) and not design.source:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

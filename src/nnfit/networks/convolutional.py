@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from nnfit.errors import UserError
-from nnfit.networks.layers import ACTIVATIONS, dense_layers
+from nnfit.networks.layers import activation, dense_layers
 from nnfit.recipe import Architecture, Norm, Pool
 from nnfit.spec import Images, Spec
 
@@ -78,14 +78,14 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(in_channels, out_channels, 3, stride, padding=1, bias=False)
         self.conv1_norm = map_norm(design.norm, out_channels)
-        self.conv1_activation = ACTIVATIONS[design.activation]()
+        self.conv1_activation = activation(design.activation)
         self.conv2 = nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False)
         self.conv2_norm = map_norm(design.norm, out_channels)
         self.shortcut = nn.Sequential()
         if stride != 1 or in_channels != out_channels:
             self.shortcut.conv = nn.Conv2d(in_channels, out_channels, 1, stride, bias=False)
             self.shortcut.norm = map_norm(design.norm, out_channels)
-        self.sum_activation = ACTIVATIONS[design.activation]()
+        self.sum_activation = activation(design.activation)
 
     def forward(self, x: Tensor) -> Tensor:
         change = self.conv1_activation(self.conv1_norm(self.conv1(x)))
@@ -101,7 +101,7 @@ class InceptionBlock(nn.Module):
         self.conv3x3 = nn.Conv2d(in_channels, path_channels, 3, padding=1)
         self.conv5x5 = nn.Conv2d(in_channels, path_channels, 5, padding=2)
         self.norm = map_norm(design.norm, 2 * path_channels)
-        self.activation = ACTIVATIONS[design.activation]()
+        self.activation = activation(design.activation)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.norm(torch.cat([self.conv3x3(x), self.conv5x5(x)], dim=1)))
@@ -149,7 +149,7 @@ def conv_layers(name: str, in_channels: int, out_channels: int, design: Architec
     layers = Layers()
     layers[name] = nn.Conv2d(in_channels, out_channels, 3, padding=1)
     layers[f"{name}_norm"] = map_norm(design.norm, out_channels)
-    layers[f"{name}_activation"] = ACTIVATIONS[design.activation]()
+    layers[f"{name}_activation"] = activation(design.activation)
     return layers
 
 

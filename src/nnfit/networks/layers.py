@@ -6,8 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from nnfit import choices
 from nnfit.errors import UserError
-from nnfit.recipe import Activation, Architecture, Init, Norm
+from nnfit.instantiate import built_in, instantiate
+from nnfit.recipe import Architecture, Choice, Init, Norm
 
 
 class PassThrough(nn.Identity):
@@ -16,17 +18,22 @@ class PassThrough(nn.Identity):
     is_activation = True
 
 
-ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
-    "tanh": nn.Tanh,
-    "hardtanh": nn.Hardtanh,
-    "sigmoid": nn.Sigmoid,
-    "softplus": nn.Softplus,
-    "relu": nn.ReLU,
-    "leaky_relu": nn.LeakyReLU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "identity": PassThrough,
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    name: built_in(path) for name, path in choices.ACTIVATIONS.items()
 }
+
+
+def activation(choice: Choice | Callable[[], nn.Module]) -> nn.Module:
+    """A new activation layer, from its name, the path of its class, or the class itself."""
+    if choice in ACTIVATIONS:
+        return ACTIVATIONS[choice]()
+    if isinstance(choice, str) and not choices.is_code(choice):
+        raise UserError(f"activation={choice} is not known. Choose from: {', '.join(ACTIVATIONS)}.")
+    layer = instantiate(choice) if isinstance(choice, str) else choice()
+    if not isinstance(layer, nn.Module):
+        raise UserError(f"The activation {choice} is not a subclass of torch.nn.Module.")
+    layer.is_activation = True  # type: ignore[assignment]
+    return layer
 
 
 def dense_norm(norm: Norm, features: int) -> nn.Module:
@@ -43,7 +50,7 @@ def dense_layers(
     layers[f"{name}_linear"] = nn.Linear(in_features, out_features)
     if design.norm != "none":
         layers[f"{name}_norm"] = dense_norm(design.norm, out_features)
-    layers[f"{name}_activation"] = ACTIVATIONS[design.activation]()
+    layers[f"{name}_activation"] = activation(design.activation)
     if design.dropout:
         layers[f"{name}_dropout"] = nn.Dropout(design.dropout)
     return layers

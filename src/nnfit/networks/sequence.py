@@ -3,23 +3,24 @@
 Padding never reaches a prediction. Masks see to that, because packed sequences do not export.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nnfit.networks.dropout import QuickDropout
-from nnfit.networks.layers import ACTIVATIONS, dense_norm
+from nnfit.networks.layers import activation, dense_norm
 from nnfit.recipe import Architecture, Pool
 from nnfit.spec import Spec, Tokens
-
-CELLS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
 
 
 class TextNetwork(nn.Module):
     """Embeds the tokens, passes them through a block per width, and pools over the text."""
 
     def __init__(
-        self, spec: Spec, design: Architecture, block: "type[ConvBlock | RecurrentBlock]"
+        self, spec: Spec, design: Architecture, block: "Callable[..., ConvBlock | RecurrentBlock]"
     ) -> None:
         super().__init__()
         assert isinstance(spec.inputs, Tokens)
@@ -54,11 +55,19 @@ class TextCNN(TextNetwork):
         super().__init__(spec, design, ConvBlock)
 
 
-class Recurrent(TextNetwork):
-    """Stacked `rnn`, `lstm` or `gru` layers, as `design.name` says."""
+class RNN(TextNetwork):
+    cell: type[nn.RNNBase] = nn.RNN
 
     def __init__(self, spec: Spec, design: Architecture) -> None:
-        super().__init__(spec, design, RecurrentBlock)
+        super().__init__(spec, design, partial(RecurrentBlock, self.cell))
+
+
+class LSTM(RNN):
+    cell = nn.LSTM
+
+
+class GRU(RNN):
+    cell = nn.GRU
 
 
 class ConvBlock(nn.Module):
@@ -69,7 +78,7 @@ class ConvBlock(nn.Module):
         self.out_features = width
         self.dropout = QuickDropout(design.dropout)
         self.conv = nn.Conv2d(in_features, width, kernel_size=(1, 3), padding=(0, 1))
-        self.activation = ACTIVATIONS[design.activation]()
+        self.activation = activation(design.activation)
 
     def forward(self, x: Tensor, present: Tensor) -> Tensor:
         # Zeroed padding looks the same as the convolution's own border.
@@ -80,9 +89,10 @@ class ConvBlock(nn.Module):
 class RecurrentBlock(nn.Module):
     """One recurrent layer: (B, T, D) -> (B, T, width), or 2 * width if bidirectional."""
 
-    def __init__(self, in_features: int, width: int, design: Architecture) -> None:
+    def __init__(
+        self, cell: Callable[..., nn.Module], in_features: int, width: int, design: Architecture
+    ) -> None:
         super().__init__()
-        cell = CELLS[design.name]
         self.out_features = 2 * width if design.bidirectional else width
         self.dropout = QuickDropout(design.dropout)
         self.forwards = cell(in_features, width, batch_first=True)
@@ -90,7 +100,7 @@ class RecurrentBlock(nn.Module):
         self.backwards = (
             cell(in_features, width, batch_first=True) if design.bidirectional else None
         )
-        self.activation = ACTIVATIONS[design.activation]()
+        self.activation = activation(design.activation)
 
     def forward(self, x: Tensor, present: Tensor) -> Tensor:
         x = self.dropout(x)

@@ -1,18 +1,17 @@
-"""torch.optim's optimizers, and the same updates as rules for a whole stack.
+"""The updates of torch.optim's optimizers, as rules for a whole stack.
 
 A rule has two halves. `coefficients` turns hyperparameters and the step count into plain
 factors, for many steps and members at once and in float64. `update_` is what is left for each step.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from nnfit.recipe import Optimizer, OptimizerName
-
-EPS = 1e-8
+from nnfit.optim.optimizers import EPS
+from nnfit.optim.optimizers import torch_optimizer as torch_optimizer
 
 
 class Settings(NamedTuple):
@@ -72,7 +71,7 @@ def _adaptive_factors(s: Settings) -> Sequence[Tensor]:
     return -s.lr * root / (1 - s.momentum**s.t), EPS * root, 1 - s.momentum, 1 - s.beta2
 
 
-RULES: dict[OptimizerName, Rule] = {
+RULES: dict[str, Rule] = {
     "sgd": Rule(1, lambda s: (s.weight_decay, -s.lr, s.momentum), _sgd_),
     "rmsprop": Rule(2, lambda s: (s.weight_decay, -s.lr, s.momentum, 1 - s.beta2), _rmsprop_),
     "adam": Rule(2, lambda s: (s.weight_decay, *_adaptive_factors(s)), _adam_),
@@ -83,20 +82,3 @@ RULES: dict[OptimizerName, Rule] = {
 def clipped(grad: Tensor, limit: Tensor) -> Tensor:
     """`clip_grad_norm_`, on each row of (K, P)."""
     return grad * (limit / ((grad * grad).sum(dim=1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
-
-
-def torch_optimizer(parameters: Iterable[Tensor], o: Optimizer) -> torch.optim.Optimizer:
-    """The reference that the rules above are tested against."""
-    match o.name:
-        case "sgd":
-            return torch.optim.SGD(parameters, o.lr, o.momentum, weight_decay=o.weight_decay)
-        case "rmsprop":
-            return torch.optim.RMSprop(parameters, o.lr, o.beta2, EPS, o.weight_decay, o.momentum)
-        case "adam" | "adamw":
-            kind = torch.optim.Adam if o.name == "adam" else torch.optim.AdamW
-            return kind(parameters, o.lr, (o.momentum, o.beta2), EPS, o.weight_decay, fused=True)
-        case "lbfgs":
-            return torch.optim.LBFGS(
-                parameters, o.lr, history_size=10, line_search_fn="strong_wolfe"
-            )
-    raise AssertionError(f"{o.name} has no torch.optim counterpart")

@@ -49,7 +49,7 @@ def check_unchanged(folder: Path, tree: Tree, plan: Plan) -> bool:
         return True
     if launch.format == 1:
         same_data = launch.data == format1.data_checksum(plan.study.dataset)
-        same_settings = format1.has_same_settings(folder, tree)
+        same_settings = format1.has_same_settings(folder, _given(tree))
         fits = same_settings and format1.has_same_jobs(folder, launch, plan)
     else:
         now = checksums(tree, plan)
@@ -66,3 +66,9 @@ def check_unchanged(folder: Path, tree: Tree, plan: Plan) -> bool:
             f"They were those in {folder / files.HYDRA / 'config.yaml'}."
         )
     return fits
+
+
+def _given(tree: Tree) -> Tree:
+    """Without the values that are left to the data, which format 1 spelled out for some."""
+    given = ((key, value) for key, value in tree.items() if value not in (None, "auto"))
+    return {key: _given(value) if isinstance(value, dict) else value for key, value in given}

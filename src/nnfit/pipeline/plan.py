@@ -1,12 +1,14 @@
 """From a checked config to jobs that are ready to train. Whatever cannot work is refused here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
 import torch
 
-from nnfit.config import Config
+from nnfit.choices import is_code
+from nnfit.config import Config, Data, Threshold
 from nnfit.data import sources
 from nnfit.data.dataset import Dataset
 from nnfit.data.folds import Split, split
@@ -15,9 +17,13 @@ from nnfit.engines.job import Hardware, Job
 from nnfit.engines.stacked.stacks import obstacle
 from nnfit.errors import UserError
 from nnfit.evaluation.baselines import Baseline
+from nnfit.instantiate import blaming
+from nnfit.networks.layers import activation
+from nnfit.optim.optimizers import torch_optimizer
+from nnfit.optim.schedules import torch_scheduler
 from nnfit.pipeline.finetuning import adaptation, continued, in_earlier_terms, origin_checksum
 from nnfit.pipeline.recipes import leaves_the_choice, recipes_for
-from nnfit.spec import Images, Tabular
+from nnfit.pipeline.trainer import check_trainer_options, needs_trainer
 
 MOST_PARAMETERS = 500_000_000
 MOST_LM_PARAMETERS = 5_000
@@ -52,8 +58,14 @@ class Plan:
     origin: str = ""  # a checksum of the model that the jobs start from
 
     @property
+    def threshold(self) -> Threshold:
+        return self.config.threshold
+
+    @property
     def may_choose_line(self) -> bool:
-        return self.config.data.name == "table" and leaves_the_choice(self.config)
+        return sources.source_of(self.study.dataset.encoder).offers_line and leaves_the_choice(
+            self.config
+        )
 
 
 @dataclass
@@ -62,12 +74,15 @@ class Planner:
 
     dataset: Dataset | None = None  # stands in for the one that a config names
     remote: bool = False  # the jobs train on other machines, which check their own devices
+    _sources: dict[str, sources.Source] = field(default_factory=dict)
     _datasets: dict[bytes, Dataset] = field(default_factory=dict)
     _studies: dict[bytes, Study] = field(default_factory=dict)
 
     def plan(self, config: Config) -> Plan:
         if not self.remote:
             hardware_is_there(config)
+        if needs_trainer(config):
+            check_trainer_options(config)
         config = continued(config)
         study = self._study(config)
         hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
@@ -80,7 +95,7 @@ class Planner:
                 config.trainer.record,
                 adapt_,
             )
-            for r in recipes_for(config, study.dataset)
+            for r in recipes_for(config, study.dataset, self._source(config.data))
         ]
         if not study.split.folds:
             jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
@@ -89,6 +104,11 @@ class Planner:
         if not self.remote:
             team.check(hardware)
         return Plan(config, study, jobs, *_engine(config, jobs), origin_checksum(config))
+
+    def _source(self, options: Data) -> sources.Source:
+        if options.name not in self._sources:
+            self._sources[options.name] = sources.chosen_source(options)
+        return self._sources[options.name]
 
     def _study(self, config: Config) -> Study:
         rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))
@@ -103,9 +123,13 @@ class Planner:
 
 def hardware_is_there(config: Config) -> None:
     name = config.accelerator.name
-    present = {"gpu": torch.cuda.device_count() > 0, "mps": torch.backends.mps.is_available()}
-    if not present.get(name, True):
-        choices = ", ".join(["auto", "cpu", *filter(present.get, present)])
+    # Only the one that is named is asked about, since counting GPUs can initialise CUDA.
+    present: dict[str, Callable] = {
+        "gpu": torch.cuda.device_count,
+        "mps": torch.backends.mps.is_available,
+    }
+    if name in present and not present[name]():
+        choices = ", ".join(["auto", "cpu", *(each for each in present if present[each]())])
         raise UserError(
             f"accelerator={name} is not available on this machine. Choose from: {choices}."
         )
@@ -114,10 +138,10 @@ def hardware_is_there(config: Config) -> None:
 def _hardware(config: Config, dataset: Dataset) -> Hardware:
     name, trainer, inputs = config.accelerator.name, config.trainer, dataset.encoder.inputs
     if name == "auto":
-        is_small = isinstance(inputs, Tabular) and len(dataset.rows) < GPU_FROM_ROWS
+        is_small = inputs.is_light and len(dataset.rows) < GPU_FROM_ROWS
         name = "gpu" if not is_small and torch.cuda.is_available() else "cpu"
     bf16 = trainer.precision == "bf16"
-    if trainer.precision == "auto" and isinstance(inputs, Images):
+    if trainer.precision == "auto" and inputs.suits_bf16:
         has = torch.cpu.get_capabilities()
         bf16 = name == "cpu" and any(has.get(kind) for kind in ("avx512_bf16", "amx_bf16"))
         if name == "gpu" and torch.cuda.is_available():
@@ -134,7 +158,7 @@ def _hardware(config: Config, dataset: Dataset) -> Hardware:
 
 def _check(job: Job) -> None:
     recipe, parameters = job.recipe, job.size.parameters
-    is_lm = recipe.optimizer.name == "lm"
+    is_lm = recipe.optimizer.is_marquardt
     if parameters > (limit := MOST_LM_PARAMETERS if is_lm else MOST_PARAMETERS):
         raise UserError(
             f"The network would have {parameters:,} parameters, and optimizer="
@@ -158,12 +182,28 @@ def _check(job: Job) -> None:
             "accelerator=mps has no float64, which this run needs. Use accelerator=cpu."
         )
     job.frozen()  # building a network checks model.start_from and model.freeze
-    job.objective  # noqa: B018 (building it checks the loss against the targets)
+    job.objective.is_plain  # noqa: B018 (this checks the loss against the targets)
+    _try_out(job)
+
+
+def _try_out(job: Job) -> None:
+    """Meet any mistake in the user's activation, optimizer or scheduler before training does."""
+    recipe, x = job.recipe, torch.ones(2, 4)
+    if is_code(name := recipe.architecture.activation):
+        with torch.random.fork_rng(devices=[]), blaming(name, "failed on a batch"):
+            if activation(name)(x).shape != x.shape:
+                raise UserError(f"The activation {name} must keep the shape of its input.")
+    if is_code(recipe.optimizer.name) or is_code(recipe.schedule):
+        if recipe.optimizer.is_marquardt:
+            return  # which `_engine` refuses
+        optimizer = torch_optimizer([x.requires_grad_()], recipe.optimizer)
+        if is_code(recipe.schedule):
+            torch_scheduler(optimizer, recipe.schedule, recipe.max_epochs, job.steps)
 
 
 def _engine(config: Config, jobs: list[Job]) -> tuple[str, str]:
-    blocked = next(filter(None, map(obstacle, jobs)), None)
-    needs_stack = any(job.recipe.optimizer.name == "lm" for job in jobs)
+    blocked = needs_trainer(config) or next(filter(None, map(obstacle, jobs)), None)
+    needs_stack = any(job.recipe.optimizer.is_marquardt for job in jobs)
     if needs_stack and (blocked or config.engine == "standard"):
         why = blocked or "engine=standard was asked for"
         raise UserError(f"optimizer=lm runs only on the stacked engine, but {why}.")

@@ -5,23 +5,18 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from nnfit.choices import is_code
 from nnfit.config import Config
-from nnfit.data import recipes as presets
 from nnfit.data.dataset import Dataset
+from nnfit.data.sources import Source, Wishes
+from nnfit.engines.stacked.stacks import is_pure_activation
 from nnfit.errors import UserError
-from nnfit.networks.build import builder
-from nnfit.recipe import Architecture, ModelName, Optimizer, OptimizerName, Recipe
-from nnfit.spec import Tabular
+from nnfit.networks.build import network_class
+from nnfit.optim.optimizers import defaults_of
+from nnfit.pipeline.trainer import needs_trainer
+from nnfit.recipe import Architecture, Loss, Optimizer, Recipe
 
-# Each optimizer's own defaults, for when it is not the one that a preset was made for.
-OPTIMIZERS: dict[OptimizerName, Optimizer] = {
-    "sgd": Optimizer("sgd", lr=0.01, momentum=0.9),
-    "adam": Optimizer("adam", lr=0.003),
-    "adamw": Optimizer("adamw", lr=0.003, weight_decay=0.01),
-    "rmsprop": Optimizer("rmsprop", lr=0.001, momentum=0.0, beta2=0.99),
-    "lbfgs": Optimizer("lbfgs", lr=1.0),
-    "lm": Optimizer("lm", lr=1.0),
-}
+LM_LOSSES = ("mse", "bce", "cross_entropy")
 
 
 def leaves_the_choice(config: Config) -> bool:
@@ -30,53 +25,33 @@ def leaves_the_choice(config: Config) -> bool:
     return config.optimizer.name == "auto" and not shape and not config.model.start_from
 
 
-def recipes_for(config: Config, dataset: Dataset) -> list[Recipe]:
-    spec, rows = dataset.spec, len(dataset.rows)
-    model: ModelName | None = None if config.model.name == "auto" else config.model.name
-    if config.model.source:
-        model = "custom"
-    if model:
-        builder(model, spec.inputs)
-    if not isinstance(spec.inputs, Tabular):
-        defaults = [presets.preset(model or presets.default_model(spec.inputs), spec, rows)]
-    elif config.data.name == "thermometer":
-        defaults = [_for_thermometer(model or "mlp", config)]
-    else:
-        from nnfit.data.tables import recipes as table_presets  # the thermometer needs no pandas
-
-        if leaves_the_choice(config):
-            defaults = table_presets.candidates(spec, rows, second_order=_allows_lm(config))
-        else:
-            defaults = [table_presets.preset(model, config.optimizer.name, spec, rows)]
-    return [_overridden(recipe, config) for recipe in defaults]
-
-
-def _for_thermometer(model: ModelName, config: Config) -> Recipe:
-    if config.optimizer.name not in ("sgd", "rmsprop"):
-        return Recipe(Architecture(model))
-    # Without momentum, the line needs the larger rate to arrive; a network overshoots at it.
-    plain = replace(OPTIMIZERS[config.optimizer.name], momentum=0.0)
-    return Recipe(Architecture(model), replace(plain, lr=0.01 if model == "linear" else 0.001))
+def recipes_for(config: Config, dataset: Dataset, source: Source) -> list[Recipe]:
+    model, optimizer = (
+        None if each.name == "auto" else each.name for each in (config.model, config.optimizer)
+    )
+    if model and not config.model.source:
+        network_class(model, dataset.encoder.inputs)  # refuses one that does not fit
+    wishes = Wishes(model, optimizer, leaves_the_choice(config), _allows_lm(config))
+    return [_overridden(recipe, config, dataset) for recipe in source.recipes(dataset, wishes)]
 
 
 def _allows_lm(config: Config) -> bool:
     tuned = _typed(config.optimizer, Optimizer) or config.data.batch_size
-    plain = config.loss.name in ("auto", "mse", "bce", "cross_entropy")
+    plain = config.loss.name in ("auto", *LM_LOSSES) and not is_code(config.schedule.name)
     alone = config.trainer.devices * config.trainer.num_nodes == 1
-    return plain and alone and not tuned and config.engine != "standard"
+    may_stack = config.engine != "standard" and not needs_trainer(config)
+    may_stack &= not is_code(config.activation.name) or is_pure_activation(config.activation.name)
+    return plain and alone and may_stack and not tuned and config.accelerator.name != "mps"
 
 
-def _overridden(recipe: Recipe, config: Config) -> Recipe:
+def _overridden(recipe: Recipe, config: Config, dataset: Dataset) -> Recipe:
     design = _typed(config.model, Architecture)
     if config.activation.name != "auto":
         design["activation"] = config.activation.name
-    if config.model.source:
-        design["name"] = "custom"
     optimizer = recipe.optimizer
     if config.optimizer.name not in ("auto", optimizer.name):
-        optimizer = OPTIMIZERS[config.optimizer.name]
-    # These two take all rows at once, which only a table is small enough for.
-    if optimizer.name in ("lbfgs", "lm") and config.data.name in ("thermometer", "table"):
+        optimizer = defaults_of(config.optimizer.name)
+    if optimizer.is_full_batch and dataset.encoder.inputs.is_light:
         recipe = replace(recipe, batch_size=None, schedule="constant")
     if config.validation.name == "none":
         recipe = replace(recipe, patience=None)
@@ -90,17 +65,17 @@ def _overridden(recipe: Recipe, config: Config) -> Recipe:
         recipe,
         architecture=replace(recipe.architecture, **design),
         optimizer=replace(optimizer, **_typed(config.optimizer, Optimizer)),
-        loss=replace(recipe.loss, **_typed(config.loss, type(recipe.loss))),
+        loss=replace(recipe.loss, **_typed(config.loss, Loss)),
         **{key: value for key, value in typed.items() if value not in (None, "auto")},
     )
-    if optimizer.name == "lm":
+    if optimizer.is_marquardt:
         _check_lm(recipe)
     return recipe
 
 
 def _check_lm(recipe: Recipe) -> None:
     unsuited = {
-        f"loss={recipe.loss.name}": recipe.loss.name not in ("mse", "bce", "cross_entropy"),
+        f"loss={recipe.loss.name}": recipe.loss.name not in LM_LOSSES,
         "model.dropout": recipe.architecture.dropout,
         "data.batch_size": recipe.batch_size,
     }

@@ -18,6 +18,7 @@ from nnfit.pipeline.checksums import check_unchanged, checksums
 from nnfit.pipeline.plan import Plan
 from nnfit.pipeline.results import Result, conclude, describe
 from nnfit.pipeline.tensorboard import Board
+from nnfit.pipeline.trainer import trainer_options
 from nnfit.pipeline.workers import Report, Work, spread_over, usable_cores
 from nnfit.reports.illustration import illustrate
 from nnfit.runs import folder as files
@@ -72,7 +73,8 @@ class Run:
     def _train_job(self, index: int, forked: bool, report: Report) -> None:
         book, seconds = self.books[index], self.plan.config.trainer.checkpoint_seconds
         checkpoint = self.folder / files.CHECKPOINTS / f"{index}.pt"
-        session = Session(checkpoint, seconds, report, saves_result=forked)
+        options = partial(trainer_options, self.plan.config, self.folder.absolute())
+        session = Session(checkpoint, seconds, report, saves_result=forked, trainer_options=options)
         if self.plan.engine == "stacked":
             fit_stacked([book], session, form_stacks([book.job])[0].compile)
         elif book.job.hardware.ranks > 1:

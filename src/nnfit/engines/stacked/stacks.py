@@ -2,14 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 from msgspec.structs import replace
+from torch import Tensor, nn
 
+from nnfit.choices import is_code
 from nnfit.engines.job import Job
-from nnfit.spec import Tabular
+from nnfit.networks.layers import activation
 
 MOST_PARAMETERS = 2_000_000
 STACK_BYTES = 2**28
@@ -30,11 +33,17 @@ class Stack:
 
 def obstacle(job: Job) -> str | None:
     """Why the job cannot run on the stacked engine."""
-    design = job.recipe.architecture
+    design, optimizer = job.recipe.architecture, job.recipe.optimizer
     reasons = {
-        "only networks for tables stack": not isinstance(job.spec.inputs, Tabular),
-        "a custom network may do what vmap cannot follow": design.name == "custom",
-        "L-BFGS searches along its own line at every step": job.recipe.optimizer.name == "lbfgs",
+        "only networks for tables stack": not job.spec.inputs.is_light,
+        "a custom network may do what vmap cannot follow": bool(design.source),
+        "L-BFGS searches along its own line at every step": optimizer.is_full_batch
+        and not optimizer.is_marquardt,
+        f"the optimizer {optimizer.name} has no stacked form": is_code(optimizer.name),
+        f"the scheduler {job.recipe.schedule} needs a torch optimizer": is_code(
+            job.recipe.schedule
+        ),
+        f"the loss {job.recipe.loss.name} is no plain mean over rows": not job.objective.is_plain,
         "batch norm keeps running statistics": design.norm == "batch",
         "it starts from another run or freezes layers": job.adapt_ is not None,
         "it runs on several devices": job.hardware.ranks > 1,
@@ -42,7 +51,37 @@ def obstacle(job: Job) -> str | None:
     found = next((reason for reason, holds in reasons.items() if holds), None)
     if found is None and job.size.parameters > MOST_PARAMETERS:
         return f"it has over {MOST_PARAMETERS:,} parameters"
-    return found
+    return found or _impurity(job)
+
+
+def _impurity(job: Job) -> str | None:
+    """Why a trace would miss what the user's activation or loss does."""
+    layer, loss = job.recipe.architecture.activation, job.recipe.loss.name
+    if is_code(layer) and not is_pure_activation(layer):
+        return f"the activation {layer} keeps state, draws at random or branches on values"
+    if is_code(loss) and not _is_pure(
+        job.objective.function, job.objective, *job.objective.example()
+    ):
+        return f"the loss {loss} keeps state or cannot be traced"
+    return None
+
+
+def is_pure_activation(choice: str) -> bool:
+    layer = activation(choice)
+    return _is_pure(layer, layer, torch.linspace(-3, 3, 32).view(8, 4))
+
+
+def _is_pure(owner: object, function: Callable[..., Tensor], *example: Tensor) -> bool:
+    """Whether vmap can follow `function` and its gradient, and its `owner` holds no state."""
+    if isinstance(owner, nn.Module) and owner.state_dict():
+        return False
+    before = repr(vars(owner))
+    gradient = torch.func.grad(lambda first, *rest: function(first.clone(), *rest).sum())
+    try:
+        torch.vmap(gradient)(*(torch.stack([each, each]) for each in example))
+    except Exception:  # the plan reports a mistake of the user's that is one without vmap too
+        return False
+    return repr(vars(owner)) == before
 
 
 def form_stacks(jobs: Sequence[Job], workers: int = 1) -> list[Stack]:
@@ -88,7 +127,7 @@ def _should_compile(share: Sequence[Job]) -> bool:
     """By the size of one worker's share alone. Were a warm cache to count, a command could round
     one way today and another tomorrow."""
     job = share[0]
-    if job.hardware.accelerator != "cpu" or job.recipe.optimizer.name == "lm":
+    if job.hardware.accelerator != "cpu" or job.recipe.optimizer.is_marquardt:
         return False
     if job.hardware.compile is not None:
         return job.hardware.compile
@@ -109,6 +148,6 @@ def _bytes(job: Job) -> int:
     parameters, units, _ = job.size
     rows = max([job.batch_size, *(len(fold.val) for fold in job.split.folds)])
     values = 8 * parameters + 4 * rows * units + len(job.split.kept.train) * 4
-    if job.recipe.optimizer.name == "lm":
+    if job.recipe.optimizer.is_marquardt:
         values += 4 * parameters**2 + 2**18
     return len(job.members) * values * job.dtype.itemsize

@@ -1,0 +1,85 @@
+"""A table as a data source: its default recipes, and its columns in an earlier run's terms."""
+
+import pandas as pd
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from nnfit import config
+from nnfit.data.dataset import Dataset
+from nnfit.data.sources import Source, Translation, Wishes
+from nnfit.data.tables import Column, TableEncoder, TableScaler, load
+from nnfit.data.tables.labels import read_labels
+from nnfit.data.tables.layout import listing, match_name
+from nnfit.data.tables.recipes import candidates, preset
+from nnfit.errors import UserError
+from nnfit.recipe import Recipe
+
+
+class TableSource(Source):
+    encoder = TableEncoder
+    offers_line = True
+
+    def load(self, options: config.Data) -> Dataset:
+        return load(options)
+
+    def recipes(self, dataset: Dataset, wishes: Wishes) -> list[Recipe]:
+        spec, rows = dataset.spec, len(dataset.rows)
+        if wishes.may_choose:
+            return candidates(spec, rows, wishes.second_order)
+        return [preset(wishes.model, wishes.optimizer or "auto", spec, rows)]
+
+    def translation(self, dataset: Dataset, new: TableEncoder, old: TableEncoder) -> Translation:
+        """Columns and levels are matched by name."""
+        if new.standardize != old.standardize:
+            raise UserError(
+                f"model.start_from needs data.standardize={str(old.standardize).lower()}."
+            )
+        twins = [_twin(column, new, dict(dataset.columns)) for column in old.columns]
+        columns, codes, notes = [], {}, []
+        for place, (was, now) in enumerate(zip(old.columns, twins, strict=True)):
+            # This table decides how cells are spelled, and the earlier one what is fed.
+            columns.append(replace(now, levels=was.levels, gaps=was.gaps, periods=was.periods))
+            if now.kind == "category":
+                found = read_labels(pd.Series(now.levels), was.levels) + 1
+                codes[place] = torch.tensor([0.0, *found], dtype=torch.float64)
+                if unseen := [
+                    level for level, code in zip(now.levels, found, strict=True) if not code
+                ]:
+                    notes.append(
+                        f"The earlier run has no weights for these levels of {now.name}, so they "
+                        f"count as unseen: {listing(unseen)}."
+                    )
+        unused = [column.name for column in new.columns if column not in twins]
+        if unused:
+            notes.append(
+                f"The earlier run lacks these columns, so they are left out: {listing(unused)}."
+            )
+
+        def recode(values: Tensor) -> Tensor:
+            values = values[:, [new.columns.index(twin) for twin in twins]]
+            for place, table in codes.items():
+                cells = values[:, place]
+                values[:, place] = cells.where(cells.isnan(), table[cells.nan_to_num().long()])
+            return values
+
+        return Translation(replace(new, columns=tuple(columns)), recode, notes, tuple(unused))
+
+    def inherit_(self, earlier: TableScaler, scaler: TableScaler) -> None:
+        scaler.fill, scaler.centre, scaler.scale = earlier.fill, earlier.centre, earlier.scale
+        scaler.had_gaps = scaler.had_gaps | earlier.had_gaps
+        scaler.codes = scaler.codes.maximum(earlier.codes)
+        scaler.low, scaler.high = scaler.low.minimum(earlier.low), scaler.high.maximum(earlier.high)
+
+
+def _twin(column: Column, new: TableEncoder, taken: dict[str, str]) -> Column:
+    name = match_name(column.name, list(new.header))
+    if name is None:
+        raise UserError(f"model.start_from needs the column {column.name}, which the table lacks.")
+    twin = next((each for each in new.columns if each.name == name), None)
+    if twin is None or twin.kind != column.kind:
+        raise UserError(
+            f"model.start_from reads {name} as a {column.kind}, but here it was taken as: "
+            f"{taken[name]}." + (" Set its kind with data.types." if twin else "")
+        )
+    return twin

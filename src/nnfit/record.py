@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 
 from nnfit.recipe import Recipe
-from nnfit.spec import Spec
+from nnfit.spec import Spec, Target
 
 FORMAT = 2
 
@@ -16,6 +16,16 @@ Status = Literal["ok", "diverged", "failed", "interrupted"]
 # Several targets: each one's scores under its name. Always `loss`, lower is better: the mean
 # squared error or the log loss, averaged over several targets once each is made unit-free.
 Scores = dict[str, Any]
+
+
+def scores_of(scores: Scores, spec: Spec, target: Target) -> Scores:
+    """One target's own scores."""
+    return scores.get(target_key(target), {}) if spec.targets[1:] else scores
+
+
+def target_key(target: Target) -> str:
+    """Where a target's scores stand among several, clear of the scores that they share."""
+    return f"{target.name} (target)" if target.name in ("loss", "out_of_range") else target.name
 
 
 class Finding(Struct, frozen=True, rename={"overrides": "try"}):
@@ -106,6 +116,7 @@ class Detection(Struct):
     label: int  # its index
     share: float  # of the rows that belong to it
     threshold: float | None
+    chosen: tuple[float, float, float]  # the recall, precision and alarm rate of the predictions
     recall: list[float]
     precision: list[float]
     alarm_rate: list[float]
@@ -122,6 +133,36 @@ class Outcome(Struct):
     detection: Detection | None = None
 
 
+class Importance(Struct):
+    """How much the error rises when columns are shuffled among the rows, with its 95% range."""
+
+    columns: list[str]  # one, or several that nearly repeat the first
+    rise: float
+    lower: float
+    upper: float
+
+
+class Effect(Struct):
+    """The mean prediction as one column changes, and the range that holds 8 rows' own in 10."""
+
+    column: str
+    kind: str  # the column's
+    output: str  # the target, or a class's probability
+    x: list[float]  # as encoded
+    labels: list[str]  # the same values, as a user would write them
+    y: list[float]
+    lower: list[float]
+    upper: list[float]
+
+
+class Explanation(Struct):
+    measure: str  # of the error
+    rows: int
+    importances: list[Importance]  # the largest first
+    effects: list[Effect]
+    unmeasured: int  # columns of a wide table that seemed to matter least
+
+
 class Record(Struct, kw_only=True):
     metrics: Metrics
     verdict: str  # one sentence: network against baseline
@@ -132,6 +173,7 @@ class Record(Struct, kw_only=True):
     history: History
     outcomes: list[Outcome]  # one per target; empty if the run diverged
     curve: Curve | None
+    explanation: Explanation | None = None
     columns: list[tuple[str, str]]  # (column, how it was taken)
     notes: list[str]  # what else the reader and the run decided
     command: str

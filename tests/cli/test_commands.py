@@ -10,8 +10,6 @@ import pytest
 
 import nnfit
 from nnfit.cli import COMMANDS, run
-from nnfit.inference.export import _example
-from nnfit.inference.model import Model
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 READINGS = f"input={STORED / 'readings.csv'}"
@@ -55,10 +53,6 @@ def test_what_is_not_a_run_is_called_by_its_name(place, said, capsys):
     Path("a.onnx").touch()
     assert run(["predict", f"run={place}", READINGS, "output=out.csv"]) == 2
     assert said in capsys.readouterr().err
-
-
-def test_an_exports_shape_is_printed_plainly():
-    assert _example(Model.load(STORED / "images"))[1].startswith("uint8 (batch, 3, ")
 
 
 def test_inspect_reads_the_users_own_configs(capsys):

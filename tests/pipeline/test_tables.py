@@ -86,7 +86,8 @@ def test_a_typed_model_or_optimizer_is_obeyed(tmp_path, typed):
 def test_predict_takes_any_order_extras_gaps_and_unseen_levels(prices, tmp_path):
     text = "id,Town,size\n007,B,50\n=1+1,B,\n-3,Z,50\n4,B,500\n"
     rows = predict(prices.folder, text, tmp_path)
-    assert list(rows) == ["id", "Town", "size", "prediction", "lower", "upper", "out_of_range"]
+    added = ["prediction", "lower", "upper", "out_of_range", "out_of_range_columns"]
+    assert list(rows) == ["id", "Town", "size", *added]
     assert rows.id.tolist() == ["007", "'=1+1", "-3", "4"]
     assert rows.out_of_range.tolist() == [False, False, True, True]
     assert rows.prediction[0] == pytest.approx(100, abs=3)
@@ -96,11 +97,12 @@ def test_predict_takes_any_order_extras_gaps_and_unseen_levels(prices, tmp_path)
 
 
 def test_a_bad_cell_is_named_and_leaves_the_old_output(prices, tmp_path, capsys):
-    (tmp_path / "out.csv").write_text("kept")
+    predict(prices.folder, "town,size\nA,50\n", tmp_path)
+    kept = (tmp_path / "out.csv").read_text()
     predict(prices.folder, "town,size\nA,50\nA,51\nB,tall\n", tmp_path, code=2)
     message = capsys.readouterr().err
     assert all(word in message for word in ("in.csv", "4", "size", "tall"))
-    assert (tmp_path / "out.csv").read_text() == "kept"
+    assert (tmp_path / "out.csv").read_text() == kept
 
 
 def test_predict_will_not_overwrite_its_input(prices, tmp_path):

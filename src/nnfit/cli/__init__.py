@@ -1,6 +1,7 @@
 """The `nnfit` command. Each subcommand is a module, whose docstring is its help."""
 
 import gc
+import io
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -12,12 +13,14 @@ from nnfit.runs import interrupts
 
 EXPECTED = (UserError, RunFailed, OSError, KeyboardInterrupt)  # any other exception is a bug
 
-COMMANDS = ("train", "predict", "export", "inspect", "report", "lesson")
+COMMANDS = ("train", "predict", "evaluate", "explain", "export", "inspect", "report", "lesson")
 USAGE = """\
 nnfit fits neural networks to data and tells the truth about the fit.
 
   nnfit train [-m] [KEY=VALUE ...]                  train, or with -m sweep
   nnfit predict run=DIR input=FILE output=FILE.csv  predict new rows
+  nnfit evaluate run=DIR input=FILE output=FOLDER   check a model on new labelled rows
+  nnfit explain run=DIR input=FILE output=FOLDER    show which columns matter, and how
   nnfit export run=DIR output=FILE                  write ONNX, pt2, C, NumPy or a workbook
   nnfit inspect [run=DIR | KEY=VALUE ...]           list a network's layers
   nnfit report run=DIR                              draw a run's or a sweep's report
@@ -27,6 +30,9 @@ nnfit COMMAND --help describes each."""
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console may not be able to print every name
+            stream.reconfigure(errors="backslashreplace")
     # Importing torch and Lightning makes millions of objects and no garbage. Scanning them, while
     # they load and again at exit, would take a quarter of a short run.
     gc.set_threshold(200_000, 20, 50)
@@ -41,6 +47,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 def run(arguments: list[str]) -> int:
     """The exit code: 0, 1 for a run that did not end well, 2 for bad input, 130 if interrupted."""
     name, *rest = arguments or ["--help"]
+    if name in ("-sc", "--shell-completion"):  # as Hydra's completion script calls the program
+        name, rest = "train", arguments
     if name == "help":
         name, *rest = [*rest[:1], "--help"]
     if name in ("-h", "--help") or (name != "train" and {"-h", "--help"} & set(rest)):

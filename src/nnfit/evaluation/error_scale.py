@@ -15,7 +15,6 @@ from nnfit.data.folds import spread
 from nnfit.evaluation.crossfit import Parts
 
 FEWEST_UNITS = 30
-PROOF = 2.0  # standard errors by which a scale must beat a simpler one, on rows that it did not see
 PREDICTION_KNOTS = (0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98, 1)
 INPUT_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 MOST_COLUMNS = 16
@@ -73,19 +72,19 @@ def fit_scale(
     `rows` are the encoded inputs, if they are columns of numbers.
     """
     sizes = errors.abs() / errors.abs().mean()
-    if parts.units.max() + 1 < FEWEST_UNITS or not sizes.isfinite().all():
+    if parts.sample.units.max() + 1 < FEWEST_UNITS or not sizes.isfinite().all():
         return None, torch.ones_like(errors)
     values = predictions[:, None] if rows is None else torch.column_stack([predictions, rows])
     along = _ramps(values, torch.tensor([0]), PREDICTION_KNOTS)
     none = along.at(torch.arange(0))
     best = _regress(none, values, sizes, parts)
     candidate = _regress(along, values, sizes, parts)
-    if parts.certainty(best.losses - candidate.losses) > PROOF:
+    if parts.sample.proves(best.losses - candidate.losses):
         best = candidate
     if rows is not None and len((across := _telling(values, sizes / best.scales, parts)).columns):
         both = _Ramps(*map(torch.cat, zip(best.ramps, across, strict=True)))
         candidate = _regress(both, values, sizes, parts)
-        if parts.certainty(best.losses - candidate.losses) > PROOF:
+        if parts.sample.proves(best.losses - candidate.losses):
             best = candidate
     if best.ramps is none:
         return None, torch.ones_like(errors)

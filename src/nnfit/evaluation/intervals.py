@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from nnfit.errors import UserError
-from nnfit.evaluation.crossfit import Parts
-from nnfit.evaluation.error_scale import PROOF, ErrorScale, fit_scale
+from nnfit.evaluation.crossfit import Parts, effective_count
+from nnfit.evaluation.error_scale import ErrorScale, fit_scale
 
 LEVEL = 0.9
 MOST_LEVELS = 1_000  # that a model stores
@@ -83,25 +83,18 @@ def fit_interval(
     errors = actual - predictions
     scale, scales = fit_scale(errors, predictions, rows, parts)
     scaled = errors / scales
-    worth = _worth(scaled, parts)
+    # A unit's rows may err in one direction, or by one amount.
+    worth = min(map(parts.sample.worth, (scaled, scaled.abs() - scaled.abs().mean())))
     tables = _tables(scaled, parts, worth, two_sided=False)
     if worth * len(errors) >= FEWEST_FOR_TWO_SIDES:
         sided = _tables(scaled, parts, worth, two_sided=True)
         costs = [_interval_score(scaled, *_crossed(each, parts)) for each in (tables, sided)]
-        if parts.certainty(costs[0] - costs[1]) > PROOF:
+        if parts.sample.proves(costs[0] - costs[1]):
             tables = sided
     floor = torch.tensor(0 if is_positive else -math.inf, dtype=torch.float64)
     down, up = _crossed(tables, parts) * scales
     bounds = _floored(predictions - down, predictions + up, floor)
     return Interval(*tables[-1], floor, scale), *bounds
-
-
-def _worth(errors: Tensor, parts: Parts) -> float:
-    """How much of an independent row each row is worth: less, if a unit's rows err alike."""
-    weights, sizes = parts.weights[-1], errors.abs()
-    signals = torch.stack([errors, sizes - sizes @ weights / len(errors)])
-    alike = parts.totals(signals).square().sum(dim=1) / (signals * weights).square().sum(dim=1)
-    return 1 / max(float(alike.nan_to_num().max()), 1)
 
 
 def _tables(
@@ -113,7 +106,7 @@ def _tables(
     tables = []
     for weights in parts.weights:
         # A new row takes each place among `count` independent ones with the same chance.
-        count = max(worth * float(weights.sum() ** 2 / weights.square().sum()), 1)
+        count = max(worth * effective_count(weights), 1)
         below = weights[order].cumsum(dim=1) / weights.sum()  # (sides, N)
         places = min(int(weights.count_nonzero()), MOST_LEVELS * len(sides))
         shares = torch.arange(1, places + 1, dtype=torch.float64) / places

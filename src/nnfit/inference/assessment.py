@@ -5,49 +5,57 @@ import math
 import torch
 from torch import Tensor
 
+from nnfit import config
 from nnfit.data.folds import Split, spread
 from nnfit.evaluation.crossfit import Parts
-from nnfit.evaluation.decisions import Threshold
+from nnfit.evaluation.decisions import Threshold, fit_threshold, is_stated, rarest, sought
+from nnfit.evaluation.drift import Claim, Errors
 from nnfit.evaluation.intervals import fit_interval
 from nnfit.inference.model import Model
 from nnfit.objectives.ranking import Ranking
-from nnfit.objectives.scores import Answers, confusion_matrix, covered, mean, positive_class
+from nnfit.objectives.scores import Answers, confusion_matrix, covered, mean
 from nnfit.record import Bin, Detection, Outcome
 
 PLOTTED = 1_000  # rows
 CORNERS = 100  # of a curve
 FEWEST_IN_A_BIN = 10
+NO_GOAL = config.Threshold()
 
 
-def calibrate_(model: Model, split: Split, held_out: Tensor | None) -> Answers | None:
-    """Give `model` its intervals and thresholds, from predictions for `split.held_out`.
+def calibrate_(
+    model: Model, split: Split, held_out: Tensor | None, goal: config.Threshold = NO_GOAL
+) -> Answers | None:
+    """Give `model` its intervals, thresholds and claim, from predictions for `split.held_out`.
 
     The answers for those rows are cross-fitted: no row's target shaped its own bounds or choice.
     """
     rows, spec = split.kept.dataset.rows, model.spec
-    for index, target in enumerate(spec.targets):
-        if (label := positive_class(rows.targets[:, index], len(target.classes))) is not None:
-            model.thresholds[index] = Threshold(label)
+    labels = [sought(goal, *pair) for pair in zip(spec.targets, rows.targets.T, strict=True)]
+    model.thresholds = [None if label is None else Threshold(label) for label in labels]
     if held_out is None:
         return None
     held = split.held_out
-    units = getattr(split, "units", held)
-    parts = Parts.of(units, None if rows.weights is None else rows.weights[held])
+    targets, weights = rows.targets[held], None if rows.weights is None else rows.weights[held]
+    parts = Parts.of(getattr(split, "units", held), weights)
     # Pixels, words and ids are integers, and no one of them says how large an error will be.
-    columns = rows.inputs[held] if rows.inputs[held[:1]].is_floating_point() else None
+    inputs = rows.inputs[held] if rows.inputs[held[:1]].is_floating_point() else None
     lower, upper = torch.full((2, *held_out.shape), math.nan, dtype=torch.float64)
+    choice = model.choices(held_out)
     for index, (target, at) in enumerate(zip(spec.targets, spec.slices, strict=True)):
-        actual = rows.targets[:, index]
         if not target.classes:
+            is_positive = bool(rows.targets[:, index].min() >= 0)
             model.intervals[str(index)], lower[:, at.start], upper[:, at.start] = fit_interval(
-                held_out[:, at.start],
-                actual[held],
-                columns,
-                parts,
-                is_positive=bool(actual.min() >= 0),
+                held_out[:, at.start], targets[:, index], inputs, parts, is_positive
             )
-    flags = torch.zeros(len(held), dtype=torch.bool)
-    return Answers(held_out, lower, upper, model.choices(held_out), flags)
+        elif is_stated(goal) and (label := labels[index]) is not None:
+            model.thresholds[index], choice[:, index] = fit_threshold(
+                held_out[:, at], targets[:, index], target, label, goal, parts
+            )
+    answers = Answers(held_out, lower, upper, choice, torch.zeros(len(held), dtype=torch.bool))
+    scores = model.score(answers, targets, weights)
+    if math.isfinite(scores["loss"]):  # JSON has no other numbers
+        model.claim = Claim(scores, Errors.of(answers, targets, spec, parts.sample))
+    return answers
 
 
 def outcomes(
@@ -58,8 +66,9 @@ def outcomes(
     for index, (target, at) in enumerate(zip(model.spec.targets, model.spec.slices, strict=True)):
         actual, values = targets[:, index], answers.prediction[:, at]
         if target.classes:
-            counts = confusion_matrix(answers.choice[:, index], actual, target.width)
-            detection = _detection(values, actual, weights, model.thresholds[index])
+            choices = answers.choice[:, index]
+            counts = confusion_matrix(choices, actual, target.width)
+            detection = _detection(values, choices, actual, weights, model.thresholds[index])
             found.append(Outcome([], [], counts.tolist(), detection=detection))
         else:
             inside = covered(answers, at.start, actual)
@@ -70,21 +79,33 @@ def outcomes(
 
 
 def _detection(
-    probabilities: Tensor, labels: Tensor, weights: Tensor | None, threshold: Threshold | None
+    probabilities: Tensor,
+    choices: Tensor,
+    labels: Tensor,
+    weights: Tensor | None,
+    threshold: Threshold | None,
 ) -> Detection | None:
     """The curves of the class that is looked for, or else of the rarest."""
     counts = labels.long().bincount(weights, minlength=probabilities.shape[1]).double()
-    label = threshold.label if threshold else int(counts.where(counts > 0, math.inf).argmin())
+    label = threshold.label if threshold else rarest(counts)
     if not 0 < counts[label] < counts.sum():
         return None
     ranking = Ranking.of(probabilities[:, label], labels == label, weights)
     # Corners are evenly spaced along the ROC curve, and so are not all spent on the commoner rows.
     along = (ranking.recall + ranking.alarm_rate) / 2
     corners = torch.searchsorted(along, torch.linspace(0, 1, CORNERS).double()).unique()
+    (quiet, alarms), (misses, hits) = confusion_matrix(
+        (choices == label).long(), labels == label, 2, weights
+    ).tolist()
     return Detection(
         label=label,
         share=float(counts[label] / counts.sum()),
         threshold=threshold.probability if threshold else None,
+        chosen=(
+            hits / (hits + misses),
+            hits / (hits + alarms or math.nan),
+            alarms / (alarms + quiet),
+        ),
         recall=ranking.recall[corners].tolist(),
         precision=ranking.precision[corners].tolist(),
         alarm_rate=ranking.alarm_rate[corners].tolist(),

@@ -1,6 +1,7 @@
 """A finished run, as Python users hold it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,8 @@ class Fitted:
         return self.model.predict(frame, checked_level(level))
 
 
-def load(run: str | os.PathLike[str], source: str | None = None) -> Fitted:
-    """Open a run's folder. No code runs, except a custom network's class that `source` names."""
+def load(run: str | os.PathLike[str], source: str | Sequence[str] | None = None) -> Fitted:
+    """Open a run's folder. No code runs, except the user's classes that `source` names."""
     path = Path(run).expanduser().absolute()
-    return Fitted(path.parent if path.is_file() else path, Model.load(path, source))
+    named = source if source is None or isinstance(source, str) else ",".join(source)
+    return Fitted(path.parent if path.is_file() else path, Model.load(path, named))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -11,9 +12,10 @@ from msgspec import Struct
 from torch import Tensor, nn
 
 from nnfit.data.dataset import Encoder, Scaler, Store
-from nnfit.data.sources import decode_encoder
+from nnfit.data.sources import decode_encoder, source_of
 from nnfit.errors import UserError
 from nnfit.evaluation.decisions import Threshold, choose
+from nnfit.evaluation.drift import Claim
 from nnfit.evaluation.intervals import LEVEL, Interval
 from nnfit.networks.build import build_network
 from nnfit.objectives.scores import Answers, decode, score
@@ -21,10 +23,13 @@ from nnfit.recipe import Architecture
 from nnfit.record import Scores
 from nnfit.runs.files import damaged, load_tensors, save_tensors
 from nnfit.runs.folder import LEADERBOARD, MODEL, SWEEP, read_record
-from nnfit.spec import Spec, Target, rows_at_once
+from nnfit.runs.trust import require_named
+from nnfit.spec import Spec, Target
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from nnfit.data.tables import Column
 
 
 class Part(NamedTuple):
@@ -42,6 +47,8 @@ class _Description(Struct):
     shares: list[float]
     frozen: list[str]
     thresholds: list[Threshold | None] = []
+    claim: Claim | None = None
+    names_culprits: bool = False
     half_widths: list[float | None] = []  # format 1's intervals
 
 
@@ -64,9 +71,11 @@ class Model(nn.Module):
         super().__init__()
         self.encoder, self.spec, self.scaler = encoder, Spec(encoder.inputs, targets), scaler
         self.parts, self.half_widths, self.frozen = parts, half_widths, list(frozen)
-        # These two come from held-out rows. An interval is found by its target's position.
+        # These three come from held-out rows. An interval is found by its target's position.
         self.intervals = nn.ModuleDict()
         self.thresholds: list[Threshold | None] = [None] * len(targets)
+        self.claim: Claim | None = None
+        self.names_culprits = True  # in a column of its predictions, which format 1's lacked
         for index, half_width in enumerate(half_widths):
             if half_width is not None:
                 self.intervals[str(index)] = Interval.of_half_width(half_width)
@@ -77,8 +86,17 @@ class Model(nn.Module):
             with torch.random.fork_rng(devices=[]):
                 self.networks.append(build_network(part.architecture, self.spec))
             self.networks[-1].load_state_dict(part.weights, assign=True)  # keeps their dtype
+            # float32 would round a prediction by a millionth of its spread, and differently in
+            # each batch. A user's own network may not take another type.
+            if self.spec.inputs.is_light and not part.architecture.source:
+                self.networks[-1].double()
         self.dtypes = [next(network.parameters()).dtype for network in self.networks]
         self.eval().requires_grad_(False)
+
+    @cached_property
+    def columns(self) -> tuple["Column", ...]:
+        """The input columns, if the inputs are a table's."""
+        return source_of(self.encoder).signature(self.encoder).columns
 
     def forward(self, rows: Tensor) -> Tensor:
         x = self.scaler(rows)
@@ -119,13 +137,19 @@ class Model(nn.Module):
         pairs = zip(self.spec.slices, self.thresholds, strict=True)
         return torch.stack([choose(prediction[:, at], threshold) for at, threshold in pairs], dim=1)
 
+    def culprits(self, rows: Tensor) -> Tensor:
+        """(B, C) -> (B, C): which cells put encoded rows out of range."""
+        if not hasattr(self.scaler, "unfamiliar_cells"):
+            return self.scaler.unfamiliar(rows)[:, None].expand_as(rows)
+        return self.scaler.unfamiliar_cells(rows)  # type: ignore[operator]
+
     def score(self, answers: Answers, targets: Tensor, weights: Tensor | None = None) -> Scores:
         positives = [threshold.label if threshold else None for threshold in self.thresholds]
         return score(answers, targets, self.spec, weights, positives)
 
     def _batches(self, inputs: Store, rows: Tensor | None) -> Iterator[Tensor]:
         rows = torch.arange(len(inputs)) if rows is None else rows
-        return (inputs[part] for part in rows.split(rows_at_once(self.spec.inputs)))
+        return (inputs[part] for part in rows.split(self.spec.inputs.rows_at_once))
 
     def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
         """`frame` with the columns that `nnfit predict` adds."""
@@ -141,6 +165,8 @@ class Model(nn.Module):
             [part.share for part in self.parts],
             self.frozen,
             self.thresholds,
+            self.claim,
+            self.names_culprits,
         )
         content = {
             "description": msgspec.json.encode(description).decode(),
@@ -153,22 +179,16 @@ class Model(nn.Module):
 
     @classmethod
     def load(cls, run: Path, source: str | None = None) -> Self:
-        """Open a run's folder or its model file. A custom network's class is imported only if
-        `source` names it."""
+        """Open a run's folder or its model file. A user's class is imported only if `source`
+        names it; several are joined by commas."""
         path = run if run.is_file() else run / MODEL
         if not path.exists() or path.suffix in (".onnx", ".pt2"):
             raise UserError(_why_no_model(run))
         content = load_tensors(path)
         try:
             saved = msgspec.json.decode(content["description"], type=_Description)
-            for design in saved.architectures:
-                if design.name == "custom" and design.source != source:
-                    raise UserError(
-                        f"{run} uses the network {design.source}, and opening it runs that code. "
-                        f"If you trust it, add model.source={design.source}, or source= in "
-                        "nnfit.load."
-                    )
-            encoder = decode_encoder(saved.encoder)
+            require_named(run, saved.architectures, source)
+            encoder = decode_encoder(saved.encoder, source)
             scaler = encoder.scaler()
             scaler.load_state_dict(content["scaler"])
             parts = list(map(Part, saved.architectures, saved.shares, content["networks"]))
@@ -179,6 +199,7 @@ class Model(nn.Module):
             for key, state in content.get("intervals", {}).items():
                 model.intervals[key] = Interval.of_state(state)
             model.thresholds = saved.thresholds or model.thresholds
+            model.claim, model.names_culprits = saved.claim, saved.names_culprits
         except (msgspec.DecodeError, LookupError, RuntimeError) as error:
             raise damaged(path) from error
         return model

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from nnfit.config import Layout
 from nnfit.data.dataset import Store
 from nnfit.errors import UserError
 from nnfit.inference.model import Model
@@ -30,7 +31,9 @@ def save_rated(pairs: Store, folder: Path, earlier: str | None = None) -> None:
     save_tensors(folder / RATED, {"pairs": torch.cat(rated)})
 
 
-def recommend(model: Model, run: Path, rows: Path, top: int, level: float) -> Iterator["DataFrame"]:
+def recommend(
+    model: Model, run: Path, rows: Path, layout: Layout, top: int, level: float
+) -> Iterator["DataFrame"]:
     """The `top` items for each user that the file `rows` names, best first."""
     from pandas import DataFrame
 
@@ -46,7 +49,7 @@ def recommend(model: Model, run: Path, rows: Path, top: int, level: float) -> It
     items = scaler.items.known(torch.arange(len(encoder.items) + 1)).nonzero()[:, 0]
     ranking = _Ranking(model, items, load_tensors(path)["pairs"].long(), top)
     done: set[str] = set()
-    for frame in encoder.read_users(rows):
+    for frame in encoder.read_users(rows, layout):
         users = [pair for pair in encoder.users_in(frame).items() if pair[0] not in done]
         at_once = max(ROWS_AT_ONCE // ranking.top, 1)
         for start in range(0, len(users), at_once):

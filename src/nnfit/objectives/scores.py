@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nnfit.objectives.ranking import Ranking
-from nnfit.record import Scores
+from nnfit.record import Scores, target_key
 from nnfit.spec import Spec
 
 
@@ -104,16 +104,14 @@ def score(
             labels = actual.long()
             choices = answers.choice[:, index] if answers else predicted.argmax(dim=1)
             positive = positives[index] if positives else positive_class(labels, target.width)
-            each[target.name] = _of_classes(predicted, choices, labels, weights, positive)
+            each[target_key(target)] = _of_classes(predicted, choices, labels, weights, positive)
         else:
-            each[target.name] = _of_values(predicted[:, 0], actual, weights)
+            each[target_key(target)] = _of_values(predicted[:, 0], actual, weights)
             if answers and (inside := covered(answers, at.start, actual)) is not None:
-                each[target.name]["coverage"] = float(mean(inside, weights))
+                each[target_key(target)]["coverage"] = float(mean(inside, weights))
     loss = float(mean(row_losses(values, targets, spec, weights), weights))
     if len(each) == 1:
         return {**each.popitem()[1], "loss": loss}
-    if "loss" in each:
-        each["loss (target)"] = each.pop("loss")
     return {**each, "loss": loss}
 
 

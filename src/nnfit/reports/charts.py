@@ -36,6 +36,10 @@ def band(
     return Mark("band", [*x, *reversed(x)], [*lower, *reversed(upper)], color, label)
 
 
+def points(x: Sequence[float], y: Sequence[float], color: str) -> Mark:
+    return Mark("dots" if len(x) <= 60 else "specks", x, y, color)
+
+
 def plot(marks: Sequence[Mark], x: Axis, y: Axis) -> Markup:
     across = Scale(x, (value for mark in marks for value in mark.x))
     up = Scale(y, (value for mark in marks for value in mark.y))

@@ -1,16 +1,15 @@
 """A run's report.html."""
 
-import heapq
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from markupsafe import Markup
-
-from nnfit.record import Curve, History, Outcome, Record
-from nnfit.reports.charts import Mark, band, heatmap, plot
+from nnfit.record import Curve, History, Record
+from nnfit.reports.charts import Mark, band, heatmap, plot, points
+from nnfit.reports.explanation import explanation_panels
+from nnfit.reports.outcomes import outcome_panels
 from nnfit.reports.pages import Panel, write_page
-from nnfit.reports.palette import BLUE, GREY, INK, ORANGE
+from nnfit.reports.palette import BLUE, INK, ORANGE
 from nnfit.reports.scales import Axis
 from nnfit.reports.scores import SPLITS, judged_rows, score_tables
 from nnfit.reports.terminal import all_clear
@@ -18,12 +17,12 @@ from nnfit.reports.text import clipped, number
 from nnfit.spec import Target
 
 MAX_MOMENTS = 48  # columns of a layer-by-time picture
-MAX_TABULATED_CLASSES = 12
 GRADIENT_DECADES = 6
 
 
 def write_run_report(record: Record, folder: Path) -> None:
     design, optimizer = record.recipe.architecture, record.recipe.optimizer
+    found = record.explanation
     facts = {
         "Model": f"{design.name}, {record.metrics.parameters:,} parameters",
         "Optimizer": f"{optimizer.name}, learning rate {optimizer.lr:g}",
@@ -40,26 +39,22 @@ def write_run_report(record: Record, folder: Path) -> None:
         tables=score_tables(record),
         sections={
             "The fit": list(_fit_panels(record)),
+            "What matters": list(explanation_panels(found, "held-out rows")) if found else [],
             "Training": [_losses(record), *_layer_panels(record.history)],
         },
     )
 
 
 def _fit_panels(record: Record) -> Iterator[Panel]:
-    rows = judged_rows(record)
     if record.curve:
         yield _curve(record.curve, record.spec.targets[0], record.baseline_name)
-    for target, outcome in zip(record.spec.targets, record.outcomes, strict=False):
-        prefix = f"{clipped(target.name, 60)}: " if len(record.outcomes) > 1 else ""
-        panels = [_confusion] if target.classes else [_agreement, _residuals]
-        for panel in (draw(outcome, target, rows) for draw in panels):
-            yield panel._replace(title=prefix + panel.title)
+    yield from outcome_panels(record.spec, record.outcomes, judged_rows(record))
 
 
 def _curve(curve: Curve, target: Target, baseline_name: str) -> Panel:
     marks = [
         Mark("line", curve.grid, curve.network, BLUE, "network"),
-        _points(curve.x, curve.y, INK),
+        points(curve.x, curve.y, INK),
     ]
     if curve.baseline:
         marks.insert(1, Mark("dashes", curve.grid, curve.baseline, ORANGE, baseline_name))
@@ -68,71 +63,6 @@ def _curve(curve: Curve, target: Target, baseline_name: str) -> Panel:
     chart = plot(marks, Axis(curve.input_name), Axis(target.name))
     caption = "The dots are the data. Beyond them, nothing holds the curve in place."
     return Panel("Fitted curve", caption, chart, is_wide=True)
-
-
-def _agreement(outcome: Outcome, target: Target, rows: str) -> Panel:
-    ends = [min(outcome.actual), max(outcome.actual)]
-    marks = [Mark("dashes", ends, ends, GREY), _points(outcome.actual, outcome.predicted, BLUE)]
-    chart = plot(marks, Axis(f"actual {target.name}"), Axis("predicted"))
-    return Panel("Predicted against actual", f"On {rows}. A perfect fit lies on the dashes.", chart)
-
-
-def _residuals(outcome: Outcome, target: Target, rows: str) -> Panel:
-    predicted = outcome.predicted
-    residuals = [actual - guess for actual, guess in zip(outcome.actual, predicted, strict=True)]
-    zero = Mark("dashes", [min(predicted), max(predicted)], [0, 0], GREY)
-    axes = Axis(f"predicted {target.name}"), Axis("actual - predicted")
-    chart = plot([zero, _points(predicted, residuals, BLUE)], *axes)
-    return Panel("Residuals", f"On {rows}. A good fit leaves no pattern.", chart)
-
-
-def _points(x: list[float], y: list[float], color: str) -> Mark:
-    return Mark("dots" if len(x) <= 60 else "specks", x, y, color)
-
-
-def _confusion(outcome: Outcome, target: Target, rows: str) -> Panel:
-    names, counts = target.classes, outcome.confusion
-    totals = [sum(row) or 1 for row in counts]
-    shares = [[cell / total for cell in row] for row, total in zip(counts, totals, strict=True)]
-    caption = f"On {rows}, shaded by share of the actual class."
-    if len(names) <= MAX_TABULATED_CLASSES:
-        chart = _confusion_table(names, counts, shares)
-    else:
-        titles = "predicted, in the same order", "actual"
-        chart = heatmap(list(zip(names, shares, strict=True)), BLUE, [], titles)
-        caption += _commonest_mistakes(names, counts)
-    return Panel("Confusion matrix", caption, chart, is_wide=True)
-
-
-def _confusion_table(
-    names: tuple[str, ...], counts: list[list[int]], shares: list[list[float]]
-) -> Markup:
-    heads = [Markup("<th>{}</th>").format(clipped(name, 48)) for name in names]
-    body = "".join(
-        f"<tr>{head}{''.join(map(_confusion_cell, row, row_shares))}</tr>"
-        for head, row, row_shares in zip(heads, counts, shares, strict=True)
-    )
-    top = f"<tr><th><small>actual ↓ predicted →</small></th>{''.join(heads)}</tr>"
-    return Markup(f'<div class="scroll"><table class="confusion">{top}{body}</table></div>')
-
-
-def _confusion_cell(count: int, share: float) -> str:
-    ink = "#fff" if share > 0.7 else INK if count else GREY
-    return f'<td style="--share:{share:.0%};color:{ink}">{count:,}</td>'
-
-
-def _commonest_mistakes(names: tuple[str, ...], counts: list[list[int]]) -> str:
-    mistakes = (
-        (count, actual, predicted)
-        for actual, row in enumerate(counts)
-        for predicted, count in enumerate(row)
-        if count and actual != predicted
-    )
-    said = "; ".join(
-        f"{clipped(names[actual], 30)} taken for {clipped(names[predicted], 30)} ({count:,})"
-        for count, actual, predicted in heapq.nlargest(3, mistakes)
-    )
-    return f" Commonest mistakes: {said}." if said else ""
 
 
 def _losses(record: Record) -> Panel:

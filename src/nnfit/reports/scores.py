@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
-from nnfit.record import Record, Scores
+from nnfit.record import Record, Scores, scores_of
 from nnfit.reports.text import number
 from nnfit.spec import Target
 
@@ -28,10 +28,7 @@ def score_tables(record: Record) -> list[ScoreTable]:
     models = [("network", network), (record.baseline_name, metrics.baseline)]
 
     def cells(model: dict[str, Scores], target: Target) -> list[str]:
-        scores = [model.get(split, {}) for split in network]
-        if len(targets) > 1:
-            name = "loss (target)" if target.name == "loss" else target.name
-            scores = [each.get(name, {}) for each in scores]
+        scores = [scores_of(model.get(split, {}), record.spec, target) for split in network]
         return [number(each.get(key)) for each in scores for key in _measures(target)]
 
     return [

@@ -1,0 +1,192 @@
+"""A stored model on new labelled rows: whether it still holds, and when and where it does not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nnfit.data.labelled import Labelled
+from nnfit.errors import UserError
+from nnfit.evaluation.crossfit import Sample
+from nnfit.evaluation.drift import CLEAR, STARK, Claim, Errors
+from nnfit.evaluation.gain import is_clearly_lower
+from nnfit.evaluation.results import Breakdown, Checkup, Evaluation, Rival, Slice
+from nnfit.evaluation.slicing import Slicing, Ties, telling_groups
+from nnfit.inference.assessment import outcomes
+from nnfit.inference.model import Model
+from nnfit.objectives.scores import Answers, mean, row_losses
+from nnfit.record import Scores, scores_of
+from nnfit.runs.folder import RECORD, read_record
+
+LATEST = 4  # the last quarter of the rows is also tested alone, lest a sound past hide it
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run's model, with the rows as it reads them."""
+
+    run: Path
+    model: Model
+    data: Labelled
+    ties: Ties
+    level: float
+
+    @cached_property
+    def answers(self) -> Answers:
+        return self.model.answers_for(self.data.rows.inputs, level=self.level)
+
+    @cached_property
+    def losses(self) -> Tensor:
+        rows = self.data.rows
+        return row_losses(self.answers.prediction, rows.targets, self.model.spec, rows.weights)
+
+    @cached_property
+    def claim(self) -> Claim | None:
+        claim = self.model.claim or _recorded_claim(self.run)
+        return claim and claim.at_level(self.level, self.model.spec)
+
+    @cached_property
+    def whole(self) -> "_Scored":
+        return _Scored(self, self.ties.order)
+
+    @cached_property
+    def drifted(self) -> list[int]:
+        """The targets on which the model no longer holds."""
+        found = self.whole.worse(CLEAR)
+        if not found and self.ties.periods and len(self.ties.order) >= LATEST:
+            dated = torch.cat(list(self.ties.periods.rows.values()))
+            found = _Scored(self, dated[-max(len(dated) // LATEST, 1) :]).worse(STARK)
+        return found
+
+    @property
+    def holds(self) -> bool | None:
+        if self.drifted:
+            return False
+        return True if self.claim and not self.whole.worse(None) else None
+
+
+class _Scored:
+    """Some of a trial's rows, in the order in which they arose."""
+
+    def __init__(self, trial: Trial, rows: Tensor) -> None:
+        self.trial, self.rows, everything = trial, rows, trial.data.rows
+        self.answers, self.targets = trial.answers.at(rows), everything.targets[rows]
+        self.weights = None if everything.weights is None else everything.weights[rows]
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of(self.trial.ties.units(self.rows), self.weights)
+
+    @cached_property
+    def errors(self) -> list[Errors]:
+        return Errors.of(self.answers, self.targets, self.trial.model.spec, self.sample)
+
+    def worse(self, certainty: float | None) -> list[int]:
+        """The targets with larger errors than claimed; with no `certainty`, even by chance."""
+        claimed = self.trial.claim.errors if self.trial.claim else []
+        return [
+            index
+            for index, (now, then) in enumerate(zip(self.errors, claimed, strict=False))
+            if (now.is_worse(then, certainty) if certainty else now.looks_worse(then))
+        ]
+
+    @cached_property
+    def scores(self) -> Scores:
+        model = self.trial.model
+        scores = model.score(self.answers, self.targets, self.weights)
+        for target, errors in zip(model.spec.targets, self.errors, strict=True):
+            if errors.bias:
+                scores_of(scores, model.spec, target)["bias"] = errors.bias.mean
+        return scores | {"out_of_range": float(mean(self.answers.out_of_range, self.weights))}
+
+
+def evaluate(trials: Sequence[Trial], source: Path) -> Checkup:
+    """The first trial in full, and all of them side by side."""
+    trial = trials[0]
+    model, whole, ties = trial.model, trial.whole, trial.ties
+    groupings = (
+        [ties.groups] if ties.groups else telling_groups(trial.data, model.spec, trial.losses)
+    )
+    evaluation = Evaluation(
+        run=str(trial.run),
+        input=str(source),
+        rows=len(whole.rows),
+        holds=trial.holds,
+        target=model.spec.targets[(trial.drifted or whole.worse(None) or [0])[0]].name,
+        test=whole.scores,
+        claimed=trial.claim.scores if trial.claim else None,
+        out_of_range=_culprits(trial),
+        over_time=ties.periods and _breakdown(trial, ties.periods),
+        by_group=[_breakdown(trial, grouping) for grouping in groupings],
+        runs=_rivals(trials) if trials[1:] else [],
+        notes=trial.data.notes,
+    )
+    if trial.drifted:
+        periods = evaluation.over_time.slices if evaluation.over_time else []
+        evaluation.since = next((period.name for period in periods if period.worse), None)
+        familiar = whole.rows[~whole.answers.out_of_range]
+        if 0 < len(familiar) < len(whole.rows) and whole.worse(CLEAR):
+            rest = _Scored(trial, familiar)
+            evaluation.holds_in_range = not (rest.worse(None) or rest.worse(CLEAR))
+    shown = outcomes(model, whole.answers, whole.targets, whole.weights)
+    return Checkup(evaluation, model.spec, trial.level, shown)
+
+
+def _breakdown(trial: Trial, slicing: Slicing) -> Breakdown:
+    slices = []
+    for name, rows in slicing.rows.items():
+        scored = _Scored(trial, rows)
+        slices.append(Slice(name, len(rows), bool(scored.worse(STARK)), scored.scores))
+    return Breakdown(slicing.column, slices)
+
+
+def _culprits(trial: Trial) -> dict[str, int]:
+    """How many rows each column puts out of range, the most first."""
+    model, flagged = trial.model, trial.whole.rows[trial.whole.answers.out_of_range]
+    if not (model.columns and len(flagged)):
+        return {}
+    counts = model.culprits(trial.data.rows.inputs[flagged]).sum(dim=0).tolist()
+    pairs = zip((column.name for column in model.columns), counts, strict=True)
+    return dict(sorted((pair for pair in pairs if pair[1]), key=lambda pair: -pair[1]))
+
+
+def _rivals(trials: Sequence[Trial]) -> list[Rival]:
+    first = trials[0]
+    for trial in trials[1:]:
+        names = [
+            [(t.name, bool(t.classes)) for t in each.model.spec.targets] for each in (first, trial)
+        ]
+        if names[0] != names[1] or not trial.data.frame.index.equals(first.data.frame.index):
+            raise UserError(
+                f"{first.run} and {trial.run} do not predict the same targets for the same rows, "
+                "so they cannot be compared. Evaluate each alone."
+            )
+    rows, (units, weights) = first.whole.rows, first.whole.sample
+    best = min(trials, key=lambda trial: trial.whole.scores["loss"]).losses[rows]
+    return [
+        Rival(
+            str(trial.run),
+            trial.holds,
+            trial.whole.scores,
+            is_clearly_lower(best, trial.losses[rows], units, weights),
+        )
+        for trial in trials
+    ]
+
+
+def _recorded_claim(run: Path) -> Claim | None:
+    """A model of format 1 holds no claim, but the run's folder has its held-out scores."""
+    folder = run.parent if run.is_file() else run
+    if not (folder / RECORD).exists() or not (record := read_record(folder)).metrics.val:
+        return None
+    spec, scores = record.spec, record.metrics.val
+    errors = [
+        Errors.of_scores(
+            scores_of(scores, spec, target), len(o.actual) or sum(map(sum, o.confusion))
+        )
+        for target, o in zip(spec.targets, record.outcomes, strict=True)
+    ]
+    return Claim(scores, errors)

@@ -34,7 +34,7 @@ def calibrate_(
     model.thresholds = [None if label is None else Threshold(label) for label in labels]
     if held_out is None:
         return None
-    held = split.held_out
+    held, held_out = split.held_out, model.signed(held_out)
     targets, weights = rows.targets[held], None if rows.weights is None else rows.weights[held]
     parts = Parts.of(getattr(split, "units", held), weights)
     # Pixels, words and ids are integers, and no one of them says how large an error will be.

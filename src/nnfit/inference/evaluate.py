@@ -12,7 +12,6 @@ from nnfit.data.labelled import Labelled
 from nnfit.errors import UserError
 from nnfit.evaluation.crossfit import Sample
 from nnfit.evaluation.drift import CLEAR, STARK, Claim, Errors
-from nnfit.evaluation.gain import is_clearly_lower
 from nnfit.evaluation.results import Breakdown, Checkup, Evaluation, Rival, Slice
 from nnfit.evaluation.slicing import Slicing, Ties, telling_groups
 from nnfit.inference.assessment import outcomes
@@ -164,14 +163,14 @@ def _rivals(trials: Sequence[Trial]) -> list[Rival]:
                 f"{first.run} and {trial.run} do not predict the same targets for the same rows, "
                 "so they cannot be compared. Evaluate each alone."
             )
-    rows, (units, weights) = first.whole.rows, first.whole.sample
+    rows, sample = first.whole.rows, first.whole.sample
     best = min(trials, key=lambda trial: trial.whole.scores["loss"]).losses[rows]
     return [
         Rival(
             str(trial.run),
             trial.holds,
             trial.whole.scores,
-            is_clearly_lower(best, trial.losses[rows], units, weights),
+            sample.proves(trial.losses[rows] - best),
         )
         for trial in trials
     ]

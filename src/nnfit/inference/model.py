@@ -1,10 +1,10 @@
 """A fitted model: everything between a user's rows and predictions in their own units."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import msgspec
 import torch
@@ -38,6 +38,7 @@ class Part(NamedTuple):
     architecture: Architecture
     share: float
     weights: dict[str, Tensor]
+    scaling: int = 0  # 0 for the model's own, or else a position in its `fold_scalings`, from 1
 
 
 class _Description(Struct):
@@ -47,9 +48,24 @@ class _Description(Struct):
     shares: list[float]
     frozen: list[str]
     thresholds: list[Threshold | None] = []
+    scalings: list[int] = []
+    signs: list[int] = []
     claim: Claim | None = None
     names_culprits: bool = False
     half_widths: list[float | None] = []  # format 1's intervals
+
+
+class _Scaling(nn.Module):
+    """What one fold learned of the inputs and the targets, for the networks that it trained."""
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, scaler: Scaler, center: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.scaler = scaler
+        self.register_buffer("center", center)
+        self.register_buffer("scale", scale)
 
 
 class Model(nn.Module):
@@ -67,6 +83,7 @@ class Model(nn.Module):
         parts: Sequence[Part],
         half_widths: Sequence[float | None] = (),
         frozen: Sequence[str] = (),  # parameters that were not trained
+        fold_scalings: Sequence[tuple[Scaler, tuple[Tensor, Tensor]]] = (),
     ) -> None:
         super().__init__()
         self.encoder, self.spec, self.scaler = encoder, Spec(encoder.inputs, targets), scaler
@@ -81,6 +98,8 @@ class Model(nn.Module):
                 self.intervals[str(index)] = Interval.of_half_width(half_width)
         self.register_buffer("center", target_scaling[0])
         self.register_buffer("scale", target_scaling[1])
+        self.fold_scalings = nn.ModuleList(_Scaling(own, *pair) for own, pair in fold_scalings)
+        self.signs = [0] * self.spec.out_features  # that each output keeps; 0 for either
         self.networks = nn.ModuleList()
         for part in parts:
             with torch.random.fork_rng(devices=[]):
@@ -99,12 +118,28 @@ class Model(nn.Module):
         return source_of(self.encoder).signature(self.encoder).columns
 
     def forward(self, rows: Tensor) -> Tensor:
-        x = self.scaler(rows)
+        scalings: list[Any] = [self, *self.fold_scalings]
+        scaled = {n: scalings[n].scaler(rows) for n in {part.scaling for part in self.parts}}
         shares = []
         for network, dtype, part in zip(self.networks, self.dtypes, self.parts, strict=True):
+            x, scaling = scaled[part.scaling], scalings[part.scaling]
             outputs = network(x.to(dtype) if x.is_floating_point() else x)
-            shares.append(decode(outputs, self.center, self.scale, self.spec) * part.share)
-        return sum(shares[1:], shares[0])
+            shares.append(decode(outputs, scaling.center, scaling.scale, self.spec) * part.share)
+        prediction = sum(shares[1:], shares[0])
+        if not any(self.signs):
+            return prediction
+        # Beyond its training range, a calibration may well cross zero.
+        return prediction.where(self.scaler.unfamiliar(rows)[:, None], self.signed(prediction))
+
+    def keep_signs_(self, targets: Tensor) -> None:
+        """From now on, give a quantity no sign that it never has in `targets`."""
+        for target, at, actual in zip(self.spec.targets, self.spec.slices, targets.T, strict=True):
+            if not target.classes:
+                self.signs[at.start] = int(actual.min() >= 0) - int(actual.max() <= 0)
+
+    def signed(self, prediction: Tensor) -> Tensor:
+        """`prediction`, with 0 where it has the wrong sign."""
+        return prediction.masked_fill(prediction * torch.tensor(self.signs).double() < 0, 0)
 
     def apply_to(self, inputs: Store, rows: Tensor | None = None) -> Tensor:
         """Predictions for `inputs[rows]`, however many they are."""
@@ -165,6 +200,8 @@ class Model(nn.Module):
             [part.share for part in self.parts],
             self.frozen,
             self.thresholds,
+            [part.scaling for part in self.parts],
+            self.signs,
             self.claim,
             self.names_culprits,
         )
@@ -173,6 +210,10 @@ class Model(nn.Module):
             "scaler": dict(self.scaler.state_dict()),
             "target_scaling": (self.center, self.scale),
             "networks": [part.weights for part in self.parts],
+            "fold_scalings": [
+                (dict(each.scaler.state_dict()), (each.center, each.scale))
+                for each in cast(Iterable[_Scaling], self.fold_scalings)
+            ],
             "intervals": {key: dict(each.state_dict()) for key, each in self.intervals.items()},
         }
         save_tensors(folder / MODEL, content)
@@ -189,13 +230,18 @@ class Model(nn.Module):
             saved = msgspec.json.decode(content["description"], type=_Description)
             require_named(run, saved.architectures, source)
             encoder = decode_encoder(saved.encoder, source)
-            scaler = encoder.scaler()
-            scaler.load_state_dict(content["scaler"])
-            parts = list(map(Part, saved.architectures, saved.shares, content["networks"]))
-            scaling = content["target_scaling"]
+            scalings = saved.scalings or [0] * len(saved.shares)
             model = cls(
-                encoder, saved.targets, scaler, scaling, parts, saved.half_widths, saved.frozen
+                encoder,
+                saved.targets,
+                _scaler(encoder, content["scaler"]),
+                content["target_scaling"],
+                list(map(Part, saved.architectures, saved.shares, content["networks"], scalings)),
+                saved.half_widths,
+                saved.frozen,
+                [(_scaler(encoder, own), pair) for own, pair in content.get("fold_scalings", ())],
             )
+            model.signs = saved.signs or model.signs
             for key, state in content.get("intervals", {}).items():
                 model.intervals[key] = Interval.of_state(state)
             model.thresholds = saved.thresholds or model.thresholds
@@ -203,6 +249,12 @@ class Model(nn.Module):
         except (msgspec.DecodeError, LookupError, RuntimeError) as error:
             raise damaged(path) from error
         return model
+
+
+def _scaler(encoder: Encoder, state: dict[str, Tensor]) -> Scaler:
+    scaler = encoder.scaler()
+    scaler.load_state_dict(state)
+    return scaler
 
 
 def _why_no_model(run: Path) -> str:

@@ -32,6 +32,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     periods: tuple[float, ...] = ()  # cycles of a date or time, in days
     settled: bool = False  # `thousands` holds even where the rest of a table suggests otherwise
     trend: bool = True  # whether a date itself is an input, beside its cycles
+    unit: str = ""  # as written beside its numbers
 
     @property
     def size(self) -> int:

@@ -1,14 +1,26 @@
-PYTHON ?= python3
+# The versions are pyproject.toml's requires-python.
+SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
+	$$name $(SUPPORTED) && echo $$name && exit; done; echo python3)
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt
-BENCHMARKS := thermometer throughput accuracy tables commands diagnosis recording modalities search faults gpu
+BENCHMARKS := thermometer throughput accuracy tables commands diagnosis recording modalities search faults exports gpu
 
-.PHONY: setup train test lint bench peers
+# Makes the environment $(1), or makes it anew if a wrong Python has left one there.
+define environment
+@$(1)/bin/python $(SUPPORTED) && $(1)/bin/python -m pip --version >/dev/null 2>&1 || { \
+	$(PYTHON) $(SUPPORTED) || { \
+		echo "nnfit needs Python 3.11, 3.12 or 3.13, and $(PYTHON) is not one of them." \
+			"Install one, or name it: make PYTHON=/path/to/python3.13" >&2; exit 1; }; \
+	$(PYTHON) -m venv --clear $(1); }
+endef
+
+.PHONY: setup train test test-sklearn lint bench peers
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	$(call environment,.venv)
 	$(BIN)/python $(PIP) torch
 	$(BIN)/python $(PIP) -e ".[dev]"
 	touch $@
@@ -18,6 +30,17 @@ train: setup
 
 test: setup
 	$(BIN)/pytest
+
+# scikit-learn stays out of .venv. This environment has it, and sees everything in .venv.
+test-sklearn: .peers/sklearn/.installed
+	.peers/sklearn/bin/python -m pytest tests/sklearn
+
+.peers/sklearn/.installed: .venv/.installed
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> $$($(@D)/bin/python -c "import site; print(site.getsitepackages()[0])")/nnfit-venv.pth
+	$(@D)/bin/python $(PIP) scikit-learn==1.9.1
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .
@@ -32,12 +55,12 @@ bench: setup peers
 peers: .peers/jax/.installed .peers/tables/.installed
 
 .peers/jax/.installed:
-	$(PYTHON) -m venv $(@D)
+	$(call environment,$(@D))
 	$(@D)/bin/python $(PIP) jax==0.10.2 optax==0.2.9
 	touch $@
 
 .peers/tables/.installed:
-	$(PYTHON) -m venv $(@D)
+	$(call environment,$(@D))
 	$(@D)/bin/python $(PIP) torch
 	$(@D)/bin/python $(PIP) pytabkit==1.8.0 scikit-learn==1.9.1 scikit-surprise==1.1.5
 	touch $@

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def remove_checkpoints(folder: Path) -> None:
 
 @contextmanager
 def _locked(folder: Path, key: str) -> Iterator[None]:
-    """The system lets go of the lock if this process dies."""
+    """Hold the folder's lock file. The system lets go of it if this process dies."""
     lock = FileLock(folder / LOCK)
     try:
         lock.acquire(blocking=False)
@@ -69,8 +69,11 @@ def _locked(folder: Path, key: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if not (folder / files.LAUNCH).exists():  # nothing began, so nothing stays
-            (folder / LOCK).unlink(missing_ok=True)
+        # Where nothing began, nothing stays. Windows cannot delete a file that is held, and there
+        # the release deletes it.
+        if not (folder / files.LAUNCH).exists():
+            with suppress(PermissionError):
+                (folder / LOCK).unlink(missing_ok=True)
         lock.release()
 
 

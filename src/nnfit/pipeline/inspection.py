@@ -1,14 +1,16 @@
-"""The text of `nnfit inspect`."""
+"""What a network is made of, as text: for `nnfit inspect`, and a linear model's coefficients."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from nnfit.inference.model import Model
 from nnfit.networks.summary import count, example, summarize
 from nnfit.recipe import Architecture
-from nnfit.reports.text import table
+from nnfit.reports.text import clipped, number, table
 from nnfit.spec import Spec
 
 
@@ -36,7 +38,45 @@ def of_run(run: Path, source: str | None) -> str:
         descriptions[part.architecture] = _describe(
             network, part.architecture, model.spec, weight if len(model.parts) > 1 else ""
         )
-    return "\n\n".join(descriptions.values())
+    return "\n\n".join(filter(None, [*descriptions.values(), coefficients(model)]))
+
+
+def coefficients(model: Model, most: int | None = None) -> str:
+    """A linear model's bias and its `most` first weights, in the user's units. For a class they are
+    log odds against the first class. The text is empty for a model that has no such form."""
+    columns, spec = getattr(model.encoder, "columns", ()), model.spec
+    blends_classes = len(model.parts) > 1 and any(target.classes for target in spec.targets)
+    is_linear = all(part.architecture.name == "linear" for part in model.parts)
+    if not is_linear or blends_classes or not columns or any(c.periods for c in columns):
+        return ""
+    # One row at the origin, with each category at its first level, and one step from it per term.
+    origin = torch.tensor([float(bool(column.levels)) for column in columns], dtype=torch.float64)
+    terms = [
+        (f"{column.name}={level}" if level else column.name, place, step)
+        for place, column in enumerate(columns)
+        for step, level in enumerate(column.levels[1:] if column.levels else [""], start=1)
+    ]
+    shown = terms[:most]
+    rows = origin.repeat(1 + len(shown), 1)
+    for row, (_, place, step) in zip(rows[1:], shown, strict=True):
+        row[place] += step
+    x, networks = model.scaler(rows), deepcopy(model.networks).double()
+    shares = [part.share * each(x) for part, each in zip(model.parts, networks, strict=True)]
+    outputs = torch.stack(shares).sum(dim=0)
+    values = {}
+    for index, (target, at) in enumerate(zip(spec.targets, spec.slices, strict=True)):
+        first, *others = outputs[:, at].T
+        if not target.classes:
+            values[target.name] = first * model.scale[index] + model.center[index]
+        for label, logit in zip(target.classes[1:], others, strict=True):
+            values[f"log odds of {label} against {target.classes[0]}"] = logit - first
+    bias, *moved = torch.stack(list(values.values()), dim=1)
+    lines = [["", *values], ["bias", *map(number, bias.tolist())]]
+    for (name, *_), row in zip(shown, moved, strict=True):
+        lines.append([f"weight of {clipped(name, 40)}", *map(number, (row - bias).tolist())])
+    rest = f"\nnnfit inspect lists {len(terms) - len(shown):,} more." if shown != terms else ""
+    listed = table(lines, "<" + ">" * len(values))
+    return f"The model is linear. In the data's own units:\n{listed}{rest}"
 
 
 def _describe(network: nn.Module, design: Architecture, spec: Spec, remark: str) -> str:

@@ -1,6 +1,6 @@
 """Fits neural networks to data and tells the truth about the fit.
 
-`fit`, `load` and `Diagnosis` are imported on first use, so that `import nnfit` costs nothing.
+The public names are imported on first use, so that `import nnfit` costs nothing.
 """
 
 from importlib import import_module
@@ -10,12 +10,32 @@ from nnfit.errors import UserError
 
 if TYPE_CHECKING:
     from nnfit.callbacks.diagnosis import Diagnosis
+    from nnfit.callbacks.stats import ActivationStats
+    from nnfit.datamodule import TableDataModule, ThermometerDataModule
     from nnfit.inference.fitted import load
+    from nnfit.module import FitModule
     from nnfit.pipeline.frames import fit
 
-__all__ = ["Diagnosis", "UserError", "fit", "load"]
+__all__ = [
+    "ActivationStats",
+    "Diagnosis",
+    "FitModule",
+    "TableDataModule",
+    "ThermometerDataModule",
+    "UserError",
+    "fit",
+    "load",
+]
 
-_HOMES = {"fit": "pipeline.frames", "load": "inference.fitted", "Diagnosis": "callbacks.diagnosis"}
+_HOMES = {
+    "ActivationStats": "callbacks.stats",
+    "Diagnosis": "callbacks.diagnosis",
+    "FitModule": "module",
+    "TableDataModule": "datamodule",
+    "ThermometerDataModule": "datamodule",
+    "fit": "pipeline.frames",
+    "load": "inference.fitted",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 from nnfit.diagnostics.activations import Seen, squashes, statistics, watching
-from nnfit.diagnostics.wiring import Wiring
 from nnfit.networks.layers import ACTIVATIONS
 
 # Four units: always far below zero, always far above, far out on either side, and near zero.
@@ -88,7 +87,16 @@ def test_the_units_of_a_sequence_are_found_under_vmap_and_after_a_function():
         return seen["1"]
 
     assert statistics(torch.vmap(watched)(x), False)["dead"].tolist() == [0.25, 0.25]
-    network, wiring = nn.Sequential(first, Calls(lambda y: y.relu()), nn.Linear(4, 1)), Wiring()
-    with wiring.following(network):
-        network(x[0])
-    assert wiring.scalars["activations/0.relu/dead"] == 0.25
+    network = nn.Sequential(first, Calls(lambda y: y.relu()), nn.Linear(4, 1))
+    assert measure(network, x[0])["0.relu"]["dead"] == 0.25
+
+
+def test_a_function_is_watched_where_it_is_hidden_and_a_lone_number_is_passed_over():
+    gate, first = nn.Sigmoid(), one_dead_unit(nn.Linear(4, 4))
+    gated = Calls(lambda x: (gate(torch.tensor(0.0)) * x.mul(9).tanh()).tanh())
+    gated.gate = gate
+    found = measure(nn.Sequential(first, gated, nn.Linear(4, 1), Calls(torch.sigmoid)), INPUTS)
+    assert {name: layer["saturated"] for name, layer in found.items()} == {
+        "0.tanh": 1,
+        "0.tanh.2": 0,
+    }

@@ -61,9 +61,7 @@ def at_step(monkeypatch, step, action):
 
 def follower():
     children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
-    (pid,) = (
-        p for p in children if b"training.follower" in Path(f"/proc/{p}/cmdline").read_bytes()
-    )
+    (pid,) = (p for p in children if b"ddp.follower" in Path(f"/proc/{p}/cmdline").read_bytes())
     return int(pid)
 
 
@@ -75,6 +73,12 @@ CASES = {
     "L-BFGS": [*SHORT, "optimizer=lbfgs", "model=linear", "trainer.precision=64"],
     "frozen layers": [*SHORT, "model.freeze=hidden_linear"],
     "images": ["data=images", *SYNTHETIC, *SGD, "model.dropout=0", "model.width=4"],
+    "flags": [
+        *SHORT,
+        "data.batch_size=2",
+        "+trainer.accumulate_grad_batches=2",
+        "+trainer.max_steps=7",
+    ],
     "text": ["data=text", *SYNTHETIC, *SGD, "model.dropout=0"],
 }
 
@@ -84,6 +88,16 @@ def test_two_processes_match_one(train, case):
     one, two = train(*CASES[case], ONE), train(*CASES[case], TWO)
     assert_same_run(two.folder, one.folder)
     assert len(list(two.folder.rglob("*tfevents*"))) == len(list(one.folder.rglob("*tfevents*")))
+
+
+def test_two_processes_weigh_rows_as_one_does(train):
+    rows = "".join(f"{n},{n * n % 7},{1 + n % 5 * 4}\n" for n in range(24))
+    Path("rows.csv").write_text(f"x,y,count\n{rows}")
+    table = "data=table data.path=rows.csv data.target=y data.inputs=x model=linear optimizer=sgd"
+    settings = [*table.split(), *SHORT, "data.batch_size=5"]
+    one, two = (train(*settings, "++data.weight=count", how) for how in (ONE, TWO))
+    assert_same_run(two.folder, one.folder)
+    assert train(*settings, ONE).metrics["train"] != one.metrics["train"]
 
 
 def test_a_sweep_on_two_processes_matches_one(train):

@@ -5,14 +5,12 @@ import torch
 from torch.testing import assert_close
 
 from nnfit import config
+from nnfit.data import sources
 from nnfit.data.folds import split
-from nnfit.data.images import loading as images
-from nnfit.data.ratings import loading as ratings
-from nnfit.data.recipes import default_model, preset
-from nnfit.data.text import loading as text
-from nnfit.engines.datamodule import FoldData
+from nnfit.datamodule import FoldDataModule
 from nnfit.engines.job import Job
 from nnfit.inference.model import Model
+from nnfit.module import FitModule
 
 SHORT = ["trainer.max_epochs=20", "validation=holdout", "data.batch_size=4"]
 ENGINES = pytest.mark.parametrize("engine", ["engine=stacked", "engine=standard"])
@@ -36,15 +34,14 @@ def test_bf16_rounds_the_products_and_keeps_float32_weights(train, engine, accel
     assert mixed.metrics["train"]["mse"] == pytest.approx(full.metrics["train"]["mse"], rel=0.05)
 
 
-@pytest.mark.parametrize("source", [images, text, ratings])
-def test_a_step_stays_on_its_device(source):
+@pytest.mark.parametrize("name", ["images", "text", "ratings"])
+def test_a_step_stays_on_its_device(name):
     """The meta device holds no values, but refuses to mix with the CPU as a GPU does."""
-    dataset, device = source.load(config.Data(name="synthetic")), torch.device("meta")
-    recipe = preset(default_model(dataset.spec.inputs), dataset.spec, len(dataset.rows))
+    dataset, device = sources.load(config.Data(name=name)), torch.device("meta")
+    recipe = sources.source_of(dataset.encoder).recipes(dataset, sources.Wishes())[0]
     job = Job(recipe, split(dataset, config.Validation("none")), seed=0)
-    data, network = FoldData(job, job.members[0], 0, device), job.network(0).to(device)
-    x, y = data.fetch(next(data.train_dataloader()))
-    job.objective(network(x), y).mean().backward()
+    data, network = FoldDataModule(job.split.kept, 8, device=device), job.network(0).to(device)
+    FitModule(network, job.objective).batch_loss(*next(iter(data.train_dataloader()))).backward()
     assert {parameter.grad.device for parameter in network.parameters()} == {device}
 
 

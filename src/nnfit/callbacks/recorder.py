@@ -8,17 +8,18 @@ import lightning as L
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from nnfit.diagnostics.activations import Seen, watching
+from nnfit.diagnostics.activations import Seen, Watcher
 from nnfit.diagnostics.readings import read
+from nnfit.module import FitModule
 from nnfit.record import Reading
 
 
 class Recorder(L.Callback):
-    """Hooks are on only during the steps that `is_due` picks, and only read what passes."""
+    """Watches the steps that `is_due` picks. Its hooks are on only then, and change nothing."""
 
     def __init__(self) -> None:
         self._hooks = ExitStack()
-        self._seen: dict[str, Seen] | None = None
+        self.watcher: Watcher | None = None  # of the latest batch, if that was watched
         self._before: dict[str, Tensor] = {}
         self._parameters: dict[str, Tensor] = {}
 
@@ -26,12 +27,13 @@ class Recorder(L.Callback):
         raise NotImplementedError
 
     def network(self, module: L.LightningModule) -> nn.Module:
-        return module
+        return module.network if isinstance(module, FitModule) else module
 
     def on_train_batch_start(self, trainer: L.Trainer, module: L.LightningModule, *_: Any) -> None:
-        self._seen, self._before = None, {}
+        self._hooks.close()  # a batch that the module skipped has had no end
+        self.watcher, self._before = None, {}
         if self.is_due(trainer):
-            self._seen = self._hooks.enter_context(watching(self.network(module)))
+            self.watcher = self._hooks.enter_context(Watcher().following(self.network(module)))
 
     def on_before_backward(self, *_: Any) -> None:
         self._hooks.close()  # an optimizer such as L-BFGS runs the network again within a step
@@ -39,7 +41,7 @@ class Recorder(L.Callback):
     def on_before_optimizer_step(
         self, _: L.Trainer, module: L.LightningModule, __: Optimizer
     ) -> None:
-        if self._seen is not None and not self._before:
+        if self.watcher and not self._before:
             named = self.network(module).named_parameters()
             self._parameters = {name: p for name, p in named if p.grad is not None}
             self._before = self._copies(lambda p: p)
@@ -49,11 +51,12 @@ class Recorder(L.Callback):
         self._hooks.close()
 
     def take(self, module: L.LightningModule, histograms: bool) -> Reading:
-        """Call once the batch has ended. The reading is empty if the step was not watched."""
+        """The reading of the batch that has just ended. It is empty if that was not watched."""
         self._hooks.close()
-        if self._seen is None or not self._before:
+        if self.watcher is None or not self._before:
             return Reading({})
-        seen = {name: Seen(*(part[None] for part in call)) for name, call in self._seen.items()}
+        calls = self.watcher.seen.items()
+        seen = {name: Seen(*(part[None] for part in call)) for name, call in calls}
         after = {name: p.detach()[None] for name, p in self._parameters.items()}
         return read(self.network(module), seen, self._gradients, self._before, after, histograms)[0]
 

@@ -1,4 +1,4 @@
-"""Forward hooks on activation layers, and what "saturated" and "dead" mean for each of them."""
+"""Watching a network's activations, and what "saturated" and "dead" mean for each of them."""
 
 import math
 from collections import Counter
@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
-from torch.nn.modules.conv import _ConvNd
+from torch.overrides import TorchFunctionMode
 
 
 class Responsive(NamedTuple):
@@ -38,9 +37,17 @@ RESPONSIVE: dict[type[nn.Module], Responsive] = {
     nn.LeakyReLU: Responsive(),
     nn.PReLU: Responsive(),
 }
+# The same activations as functions, by the name that torch, torch.nn.functional and Tensor share.
+FUNCTIONS = {kind.__name__.lower(): span for kind, span in RESPONSIVE.items()}
+FUNCTIONS["leaky_relu"] = FUNCTIONS.pop("leakyrelu")
+WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 # Layers by where they put their units: (B, ..., D), or (B, C, ...).
 UNITS_LAST = (nn.Linear, nn.Embedding, nn.RNNBase, nn.LayerNorm, nn.RMSNorm)
-UNITS_FIRST = (_ConvNd, _NormBase, nn.GroupNorm)
+UNITS_FIRST = (
+    *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+    *(*BATCH_NORMS, nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm),
+)
 
 
 class Seen(NamedTuple):
@@ -75,12 +82,11 @@ class UnitAxis:
 
 
 def responsive(layer: nn.Module) -> Responsive | None:
-    """None for a layer that is not an activation."""
+    """Where `layer` passes a gradient, or None if it is not an activation."""
     if isinstance(layer, nn.Hardtanh):
         return Responsive(layer.min_val, layer.max_val)
-    if getattr(layer, "is_activation", False):
-        return Responsive()
-    return next((span for kind, span in RESPONSIVE.items() if isinstance(layer, kind)), None)
+    unknown = Responsive() if getattr(layer, "is_activation", False) else None
+    return next((span for kind, span in RESPONSIVE.items() if isinstance(layer, kind)), unknown)
 
 
 def sample(values: Tensor, most: int = 2**16) -> Tensor:
@@ -90,52 +96,112 @@ def sample(values: Tensor, most: int = 2**16) -> Tensor:
     return values[: max(most // math.prod(values.shape[1:]), 4 if values.ndim > 2 else 256)]
 
 
+class Watcher(TorchFunctionMode):
+    """What one forward pass shows of a network. Use it through `following`.
+
+    `seen` lists the activations in running order. A layer goes by its name, and its second call by
+    NAME.2. A function goes by the layer that it follows, as in NAME.relu, and counts only if
+    another layer follows it: a sigmoid on the output saturates by being right.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: dict[str, Seen] = {}
+        self.columns: Tensor | None = None  # (n, D): what the first weighted layer was given
+        self._layers: list[str] = []  # the weighted ones that have run
+        self._direct = 0  # those that were given the output of the one before, untouched
+        self._output: tuple[Tensor, int] | None = None
+        self._pending: list[tuple[str, Seen]] = []  # functions that no layer has followed yet
+        self._open: list[tuple[int, Tensor, Tensor] | None] = []  # activation layers under way
+        self._calls: Counter[str] = Counter()
+        self._units = UnitAxis()
+
+    @property
+    def linear_layers(self) -> int:
+        """How many weighted layers ran, if nothing at all lay between them."""
+        return len(self._layers) if self._direct == len(self._layers) - 1 else 0
+
+    @contextmanager
+    def following(self, network: nn.Module) -> Iterator["Watcher"]:
+        with ExitStack() as stack:
+            for name, layer in network.named_modules():
+                self._units.follow(layer, stack)
+                if isinstance(layer, WEIGHTED):
+                    stack.enter_context(layer.register_forward_hook(partial(self._weighed, name)))
+                elif (span := responsive(layer)) is not None:
+                    stack.enter_context(layer.register_forward_pre_hook(partial(self._enter, span)))
+                    stack.enter_context(layer.register_forward_hook(partial(self._leave, name)))
+            stack.callback(setattr, self, "_output", None)
+            with self:
+                yield self
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = "" if torch.compiler.is_compiling() else getattr(func, "__name__", "").rstrip("_")
+        if name not in FUNCTIONS or self._open or not (self._layers and args and args[0].ndim > 1):
+            return func(*args, **kwargs or {})
+        flat = self._flat(FUNCTIONS[name], args[0])
+        outputs = func(*args, **kwargs or {})
+        self._pending.append((f"{self._layers[-1]}.{name}", _seen(outputs, *flat)))
+        return outputs
+
+    def _enter(self, span: Responsive, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        has_rows = inputs and inputs[0].ndim  # a gate's one number has no statistics
+        self._open.append(self._flat(span, inputs[0]) if has_rows else None)
+
+    def _leave(self, name: str, _layer: nn.Module, _inputs: object, outputs: Tensor) -> None:
+        if flat := self._open.pop():
+            self._list(name, _seen(outputs, *flat))
+
+    def _flat(self, span: Responsive, x: Tensor) -> tuple[int, Tensor, Tensor]:
+        """The units' axis, and which inputs lie on each flat part. This is read before the call,
+        because an in-place activation overwrites them."""
+        axis = self._units.of(x)
+        x = sample(x).movedim(axis, 1)
+        return axis, x <= span.low, x >= span.high
+
+    def _list(self, name: str, call: Seen) -> None:
+        self._calls[name] += 1
+        self.seen[name if self._calls[name] == 1 else f"{name}.{self._calls[name]}"] = call
+
+    def _weighed(self, name: str, layer: nn.Module, inputs: tuple[Tensor, ...], y: Tensor) -> None:
+        if not inputs or torch.compiler.is_compiling():
+            return
+        x = inputs[0]
+        if not self._layers and not x.requires_grad:
+            columns = x if isinstance(layer, nn.Linear) else x.movedim(1, -1)
+            self.columns = columns.reshape(-1, columns.shape[-1])
+        # An in-place activation hands on the same tensor, with its version raised.
+        if self._output and x is self._output[0] and x._version == self._output[1]:
+            self._direct += 1
+        self._layers.append(name)
+        self._output = y, y._version
+        while self._pending:
+            self._list(*self._pending.pop(0))
+
+
 @contextmanager
 def watching(network: nn.Module) -> Iterator[dict[str, Seen]]:
-    """Yields a dict that one forward pass fills, by layer name and in running order.
-
-    A layer's second call is listed as NAME.2. Of a large output, a `sample` is kept.
-    """
-    seen: dict[str, Seen] = {}
-    flat: dict[str, tuple[int, Tensor, Tensor]] = {}
-    units = UnitAxis()
-    calls: Counter[str] = Counter()
-
-    # The inputs are read before the call, because an in-place activation overwrites them.
-    def before(name: str, span: Responsive, _layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        axis = units.of(inputs[0])
-        x = _units_first(sample(inputs[0]), axis)
-        flat[name] = axis, x <= span.low, x >= span.high
-
-    def after(name: str, _layer: nn.Module, _inputs: object, outputs: Tensor) -> None:
-        calls[name] += 1
-        label = name if calls[name] == 1 else f"{name}.{calls[name]}"
-        axis, low, high = flat[name]
-        y = _units_first(sample(outputs), axis)
-        seen[label] = Seen(y.to(torch.float32, copy=True), low, high)
-
-    with ExitStack() as stack:
-        for name, layer in network.named_modules():
-            units.follow(layer, stack)
-            if (span := responsive(layer)) is not None:
-                stack.enter_context(layer.register_forward_pre_hook(partial(before, name, span)))
-                stack.enter_context(layer.register_forward_hook(partial(after, name)))
-        yield seen
+    """Yields a dict that one forward pass fills, as `Watcher.seen`. Of a large output, a `sample`
+    is kept."""
+    with Watcher().following(network) as watcher:
+        yield watcher.seen
 
 
-def _units_first(values: Tensor, axis: int) -> Tensor:
-    return values if axis == 1 else values.movedim(axis, 1)
+def _seen(outputs: Tensor, axis: int, low: Tensor, high: Tensor) -> Seen:
+    return Seen(sample(outputs).movedim(axis, 1).to(torch.float32, copy=True), low, high)
 
 
 def squashes(network: nn.Module, label: str) -> bool:
-    """Whether the layer that `watching` lists as `label` is bounded on both sides."""
+    """Whether the activation that `watching` lists as `label` is bounded on both sides."""
     layers = dict(network.named_modules())
-    span = responsive(layers[label if label in layers else label.rpartition(".")[0]])
+    stem, _, last = label.rpartition(".")
+    name = stem if last.isdecimal() and label not in layers else label
+    span = responsive(layers[name]) if name in layers else FUNCTIONS[name.rpartition(".")[2]]
     return span is not None and span.squashes
 
 
 def statistics(seen: Seen, squashing: bool) -> dict[str, Tensor]:
-    """Of K networks at once: (K, B, units, ...) -> (K,) each.
+    """An activation's statistics, of K networks at once: (K, B, units, ...) -> (K,) each.
 
     Saturated: the share of outputs on a flat end of a squashing function. A rectifier's zeros are
     its normal work, so it has none. Dead: the share of units that every row leaves on the same flat

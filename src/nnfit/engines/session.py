@@ -6,22 +6,29 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, Protocol
 
 import lightning as L
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from nnfit.engines.job import Hardware
+from nnfit.engines.workers import without_cuda
+from nnfit.errors import UserError
 from nnfit.runs.files import load_tensors, save_tensors
 
 # Seconds per step. A lighter step gains nothing from a second thread, and on a busy machine
 # waiting for one at every operation makes it many times slower.
 THREADS_FROM = 5e-4
+
+
+class Pause(SIGTERMException):
+    """Leaves a Trainer's fit between two steps, without the hooks that would end it."""
 
 
 class Resumable(Protocol):
@@ -30,7 +37,7 @@ class Resumable(Protocol):
 
 @dataclass
 class Session:
-    """One engine's call, as its caller sees it."""
+    """One call of an engine: where it saves, whom it reports to, and whether it must stop."""
 
     checkpoint: Path | None = None
     checkpoint_seconds: float = 30.0
@@ -49,14 +56,14 @@ class Session:
         return None
 
     def save(self, module: Resumable) -> None:
-        """Lightning's own checkpoints pass through $TMPDIR, where a kill can tear them."""
+        """Write the checkpoint. Lightning's own pass through $TMPDIR, and a kill can tear them."""
         if self.checkpoint:
             self.checkpoint.parent.mkdir(exist_ok=True)
             save_tensors(self.checkpoint, module.progress_state())
         self._saved_at = time.monotonic()
 
     def tick(self, module: Resumable, share: float) -> None:
-        """Call between steps."""
+        """Report progress, and save if it is time to. Call between steps."""
         self.report(share)
         if time.monotonic() - self._saved_at >= self.checkpoint_seconds:
             self.save(module)
@@ -81,12 +88,28 @@ class Session:
                     stack.callback(signal.signal, number, signal.signal(number, self.interrupt))
             yield
 
+    def hold_sigterm(self) -> None:
+        """Take SIGTERM back from a Trainer that has started. Its handler would leave the loop at a
+        moment that cannot be resumed, and under DDP on one rank alone."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.interrupt)
+
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around a Trainer's fit, which then ends quietly once the step under way is whole."""
-        # The exception is Lightning's way to exit with 0.
-        with self.holding_signals(), _quiet(), suppress(SIGTERMException):
-            yield
+    def running(self, hardware: Hardware | None = None) -> Iterator[None]:
+        """The setting for a Trainer's fit, which ends quietly once the step under way is whole."""
+        on_cpu = hardware and hardware.accelerator == "cpu"
+        determinism = torch.get_deterministic_debug_mode()  # a Trainer sets it for the process
+        try:
+            with (
+                self.holding_signals(),
+                without_cuda() if on_cpu else nullcontext(),
+                _quiet(self.notes),
+                _refusals(),
+                suppress(SIGTERMException),  # which is Lightning's way to exit with 0
+            ):
+                yield
+        finally:
+            torch.set_deterministic_debug_mode(determinism)
 
 
 @contextmanager
@@ -100,31 +123,53 @@ def threads(count: int) -> Iterator[None]:
 
 
 def new_trainer(hardware: Hardware, **options: Any) -> L.Trainer:
-    """A Trainer whose one epoch is the whole run. Its data loader counts the real epochs, which
-    saves Lightning's cost per epoch and lets a run resume in the middle of one."""
+    """A Trainer that shows and stores nothing and runs one epoch, unless `options` differ."""
+    plain: dict[str, Any] = {
+        "max_epochs": 1,
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
     return L.Trainer(
         accelerator=hardware.accelerator,
         devices=hardware.devices,
         num_nodes=hardware.num_nodes,
         plugins=[LightningEnvironment()],  # left to detect Slurm, it would requeue the job itself
-        max_epochs=1,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
         use_distributed_sampler=False,
-        **options,
+        **plain | options,
     )
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Keep Lightning's adverts, hints and own deprecations off the terminal."""
+def _quiet(notes: list[str]) -> Iterator[None]:
+    """Keep Lightning's adverts, hints and own deprecations off the terminal. A profiler's report
+    still shows there, and is added to `notes`."""
+
+    def note(record: logging.LogRecord) -> bool:
+        notes.append(record.getMessage())
+        return True
+
+    reports = "lightning.pytorch.profilers.profiler"
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="lightning")
-        for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        for name in ("lightning", "lightning.pytorch", "lightning.fabric", reports):
             logger = logging.getLogger(name)
             stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.WARNING)
+            logger.setLevel(logging.INFO if name == reports else logging.WARNING)
+        logger.addFilter(note)
+        stack.callback(logger.removeFilter, note)
         yield
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Report what Lightning itself raises, such as a flag out of range, as the user's mistake."""
+    try:
+        yield
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
+        *_, (frame, _) = walk_tb(error.__traceback__)
+        if not frame.f_globals["__name__"].startswith("lightning."):
+            raise
+        raise UserError(f"Lightning's Trainer refused to go on: {error}") from None

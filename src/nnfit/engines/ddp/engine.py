@@ -6,10 +6,7 @@ alike when to stop.
 """
 
 import os
-import signal
-import threading
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,15 +15,17 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from nnfit.data.batches import mix
-from nnfit.data.folds import Fold
-from nnfit.diagnostics.activations import Seen, sample
+from nnfit.data.batches import Batch, mix
+from nnfit.datamodule import FoldDataModule
+from nnfit.diagnostics.activations import BATCH_NORMS, Seen, sample
 from nnfit.engines.ddp import team
 from nnfit.engines.logbook import Logbook
+from nnfit.engines.member import MemberFit
+from nnfit.engines.progress import Progress
 from nnfit.engines.session import Session, threads
-from nnfit.engines.standard import PointRecorder, Saved, StandardModule, fit_standard
+from nnfit.engines.standard import fit_standard
+from nnfit.module import FitModule
 from nnfit.record import Reading
 
 T = TypeVar("T")
@@ -39,87 +38,68 @@ def fit_distributed(book: Logbook, session: Session) -> None:
         fit_standard(book, session, _lead)
 
 
-def _lead(book: Logbook, index: int, session: Session, saved: Saved) -> StandardModule:
-    copy = replace(book, on_reading=None, outputs={}, weights={})  # enough to decide by
-    order = partial(_follow, copy, index, saved, torch.get_num_threads(), Path.cwd())
-    team.send(order, book.job.hardware.ranks)
-    return RankModule(book, index, session, saved)
+def _lead(progress: Progress, index: int, until: int, session: Session) -> MemberFit:
+    task = progress.for_worker(index), index, until
+    order = partial(_follow, task, session.trainer_options, torch.get_num_threads(), Path.cwd())
+    team.send(order, progress.book.job.hardware.ranks)
+    return RankFit(progress, index, until, session)
 
 
-def _follow(book: Logbook, index: int, saved: Saved, cores: int, directory: Path) -> None:
+def _follow(task: tuple[Progress, int, int], options: Any, cores: int, directory: Path) -> None:
     with suppress(FileNotFoundError):
-        os.chdir(directory)  # where `model.source` and images that stream from disk are found
-    session = Session()
-    with session.running(), threads(cores):
-        RankModule(book, index, session, saved).fit()
+        os.chdir(directory)  # where the user's code and images that stream from disk are found
+    fit = RankFit(*task, Session(trainer_options=options))
+    with fit.session.running(fit.job.hardware), threads(cores):
+        fit.run()
 
 
-class PooledRecorder(PointRecorder):
-    def take(self, module: Any, histograms: bool) -> Reading:
-        if self._seen is not None:
-            mine = {name: [part.cpu() for part in call] for name, call in self._seen.items()}
-            shares = _gathered({} if module.is_idle else mine)
-            for name in self._seen:
-                parts = zip(*(share[name] for share in shares if name in share), strict=True)
-                self._seen[name] = Seen(*(sample(torch.cat(p)).to(module.device) for p in parts))
-        return super().take(module, histograms)
+class RankData(FoldDataModule):
+    def fetch(self, positions: Tensor) -> Batch:
+        """This rank's rows of the batch, with weights that add up to 1 over all the ranks."""
+        # Seeded by the batch, a rank's dropout and augmentation need no place in the checkpoint.
+        assert self.trainer
+        place = self.trainer.current_epoch * self.steps + self.trainer.fit_loop.batch_idx
+        torch.manual_seed(mix(mix(self.training.seed, dist.get_rank()), place + 1))
+        share, given = _share(len(positions)), self.training.weights
+        weights = torch.ones(len(positions)).to(self.dtype) if given is None else given[positions]
+        weights = weights / weights.sum()
+        if share.start == share.stop:
+            # DDP waits for every rank's gradient, so an idle one runs a row of no weight.
+            share, weights = slice(1), weights * 0
+        return *self.training.fetch(positions, share)[:2], weights[share]
 
 
-class RankModule(StandardModule):
-    def __init__(self, book: Logbook, index: int, session: Session, saved: Saved) -> None:
-        super().__init__(book, index, session, saved, dist.get_rank() % book.job.hardware.devices)
-        self.recorder = PooledRecorder()
-        self.is_idle = False  # whether this step's batch has no row for this rank
+class RankModule(FitModule):
+    is_idle = False  # whether this step's batch has no row for this rank
+
+    def on_fit_start(self) -> None:
         for layer in self.network.modules():
-            if isinstance(layer, _BatchNorm):
+            if isinstance(layer, BATCH_NORMS):
                 layer.forward = partial(self._batch_norm, layer)  # type: ignore[method-assign]
 
-    def strategy(self) -> DDPStrategy:
-        return Joined(find_unused_parameters=self.job.recipe.architecture.name == "custom")
+    def batch_loss(self, x: Tensor, y: Tensor, w: Tensor | None = None) -> Tensor:
+        """In training, the whole batch's loss, so that L-BFGS and every rank see one value."""
+        if w is None or not self.training:
+            return super().batch_loss(x, y, w)
+        self.is_idle = not w.any()
+        return Summed.apply((self.row_losses(self(x), y) * w).sum())
 
-    def on_train_start(self) -> None:
-        # Lightning's handler would take one rank out of the loop and leave the others waiting.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self.session.interrupt)
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        super().on_train_batch_start()
-        # Seeded by the step, a rank's noise needs no place in the checkpoint.
-        rank_seed = mix(mix(self.job.seed, self.index), dist.get_rank())
-        torch.manual_seed(mix(rank_seed, self.step))
-
-    def batch_loss(self, positions: Tensor) -> Tensor:
-        """The whole batch's mean, so that L-BFGS and the check for divergence see one value."""
-        share = _share(len(positions))
-        self.is_idle = share.start == share.stop
-        # DDP waits for every rank's gradient, so an idle one runs a row that counts for nothing.
-        x, y = self.data.fetch(positions, slice(1) if self.is_idle else share)
-        return self._total(self.row_losses(x, y).sum()) / len(positions)
-
-    def is_interrupted(self) -> bool:
-        if agreed := bool(Summed.apply(torch.tensor(int(self.session.interrupted)))):
-            self.session.interrupt()
-        return agreed
-
-    def outputs(self, fold: Fold, rows: Tensor) -> Tensor:
-        mine = rows[_share(len(rows))]
-        shares = _gathered(super().outputs(fold, mine) if len(mine) else None)
-        return torch.cat([share for share in shares if share is not None])
+    def batch_weight(self, batch: Any) -> Any:
+        return 1 if self.training else super().batch_weight(batch)
 
     def _total(self, values: Tensor) -> Tensor:
         return Summed.apply(values * (not self.is_idle))
 
-    def _batch_norm(self, layer: _BatchNorm, x: Tensor) -> Tensor:
-        """By the whole batch's statistics. torch's SyncBatchNorm runs only on GPUs."""
+    def _batch_norm(self, layer: Any, x: Tensor) -> Tensor:
+        """Normalise by the whole batch's statistics. torch's SyncBatchNorm runs only on GPUs."""
         if not layer.training:
             return type(layer).forward(layer, x)
-        values = x.movedim(1, -1).to(self.job.dtype)  # (B, ..., C)
+        values = x.movedim(1, -1).to(torch.promote_types(x.dtype, torch.float32))  # (B, ..., C)
         rows = values.flatten(end_dim=-2)
         count = self._total(torch.tensor(len(rows))).item()
         mean = self._total(rows.sum(dim=0)) / count
         variance = self._total((rows - mean).square().sum(dim=0)) / count
         if layer.running_mean is not None and layer.running_var is not None:
-            assert layer.num_batches_tracked is not None
             batches = layer.num_batches_tracked.add_(1)
             rate = 1 / int(batches) if layer.momentum is None else layer.momentum
             layer.running_mean.lerp_(mean.detach(), rate)
@@ -130,6 +110,38 @@ class RankModule(StandardModule):
         if layer.bias is not None:
             values = values + layer.bias
         return values.movedim(-1, 1).to(x.dtype)
+
+
+class RankFit(MemberFit):
+    module_class, data_class = RankModule, RankData
+
+    def __init__(self, progress: Progress, index: int, until: int, session: Session) -> None:
+        local_rank = dist.get_rank() % progress.book.job.hardware.devices
+        super().__init__(progress, index, until, session, local_rank)
+
+    def trainer_options(self) -> dict[str, Any]:
+        is_own = self.job.recipe.architecture.source is not None
+        return super().trainer_options() | {"strategy": Joined(find_unused_parameters=is_own)}
+
+    def is_interrupted(self) -> bool:
+        if agreed := bool(Summed.apply(torch.tensor(int(self.session.interrupted)))):
+            self.session.interrupt()
+        return agreed
+
+    def outputs(self, rows: Tensor) -> Tensor:
+        mine = rows[_share(len(rows))]
+        shares = _gathered(super().outputs(mine) if len(mine) else None)
+        return torch.cat([share for share in shares if share is not None])
+
+    def take(self, module: Any, histograms: bool) -> Reading:
+        if self.watcher:
+            seen = self.watcher.seen
+            mine = {name: [part.cpu() for part in call] for name, call in seen.items()}
+            shares = _gathered({} if module.is_idle else mine)
+            for name in seen:
+                parts = zip(*(share[name] for share in shares if name in share), strict=True)
+                seen[name] = Seen(*(sample(torch.cat(p)).to(module.device) for p in parts))
+        return super().take(module, histograms)
 
 
 class Joined(DDPStrategy):

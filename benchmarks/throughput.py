@@ -16,12 +16,12 @@ import pandas as pd
 from harness import peer, print_table
 from nnfit import config
 from nnfit.data import tables
-from nnfit.data.folds import split
 from nnfit.engines.job import Hardware, Job
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
 from nnfit.engines.stacked.engine import fit_stacked
 from nnfit.engines.stacked.stacks import form_stacks
+from nnfit.evaluation.splits import split
 from nnfit.pipeline.workers import Work, spread_over, usable_cores
 from nnfit.recipe import Architecture, Optimizer, Recipe
 

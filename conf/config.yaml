@@ -69,6 +69,7 @@ data:
   test_path: null
   target: null
   batch_size: null
+  outliers: drop  # or keep: rows with a cell that lies wildly far from all others
 
 # Any other key, as in +trainer.max_steps=100, goes to Lightning's Trainer.
 trainer:

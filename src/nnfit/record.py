@@ -11,6 +11,7 @@ from nnfit.spec import Spec, Target
 FORMAT = 2
 
 Status = Literal["ok", "diverged", "failed", "interrupted"]
+Gain = Literal["none", "average", "baseline"]  # the best that a run clearly beats
 # A quantity: mse, rmse, mae, r2, coverage. Classes: accuracy, majority_rate, balanced_accuracy, f1,
 # log_loss, auc, average_precision, and for a class that is looked for, precision and recall.
 # Several targets: each one's scores under its name. Always `loss`, lower is better: the mean
@@ -45,6 +46,8 @@ class Metrics(Struct, kw_only=True, omit_defaults=True):
     val: Scores | None = None
     test: Scores | None = None
     baseline: dict[str, Scores] = {}
+    start: dict[str, Scores] = {}  # of the model in model.start_from, on the same rows
+    gain: Gain | None = None
     findings: list[Finding]
     parameters: int = 0
     error: str | None = None
@@ -177,6 +180,7 @@ class Record(Struct, kw_only=True):
     columns: list[tuple[str, str]]  # (column, how it was taken)
     notes: list[str]  # what else the reader and the run decided
     command: str
+    losses: list[float] = []  # held-out, summed within untied blocks of rows, for comparing runs
     versions: dict[str, str]
 
 

@@ -14,6 +14,7 @@ class _Kind(Struct, frozen=True, tag=True):
     is_padded: ClassVar[bool] = False  # a row ends in zeros, which a batch may cut off
     suits_bf16: ClassVar[bool] = False
     rows_to_watch: ClassVar[int] = 1024  # on which the training loss is measured
+    rows_to_score: ClassVar[int] = 100_000  # behind the training scores
 
     @property
     def rows_at_once(self) -> int:
@@ -40,6 +41,7 @@ class Images(_Kind, frozen=True):
     numbers: ClassVar[int] = 0
     suits_bf16: ClassVar[bool] = True
     rows_to_watch: ClassVar[int] = 128
+    rows_to_score: ClassVar[int] = 1_000
 
     @property
     def rows_at_once(self) -> int:
@@ -54,6 +56,7 @@ class Tokens(_Kind, frozen=True):
     numbers: ClassVar[int] = 0
     is_padded: ClassVar[bool] = True
     rows_to_watch: ClassVar[int] = 256
+    rows_to_score: ClassVar[int] = 1_000
     rows_at_once: ClassVar[int] = 128
 
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from nnfit import config
-from nnfit.data.folds import split
 from nnfit.data.ratings import loading as ratings
 from nnfit.errors import UserError
+from nnfit.evaluation.splits import split
 
 ROWS = ["ann,7,1", "Ann,007,0", "李,7,1", "ann,9007199254740993,0", "李,007,1", "bo,x,0"]
 
@@ -73,4 +73,4 @@ def test_the_latest_ratings_are_held_out(load):
     rows = [f"2024-01-{20 - day:02},u{day % 3},i{day % 4},{day % 5}" for day in range(20)]
     dataset = load(rows, "day,who,what,stars", time="day")
     assert dataset.encoder.fields.names == ("who", "what")
-    assert split(dataset, config.Validation("auto")).held_out.tolist() == [1, 0]
+    assert split(dataset, config.Validation("holdout")).held_out.tolist() == [1, 0]

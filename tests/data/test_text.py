@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from nnfit import config
-from nnfit.data.folds import split
 from nnfit.data.text import loading as text
 from nnfit.data.text.tokens import MOST_TOKENS, tokenize
 from nnfit.errors import UserError
+from nnfit.evaluation.splits import split
 
 ROWS = ["good,a fine film", "bad,a dull film", "good,fine work", "bad,dull work", "good,superb"]
 
@@ -108,7 +108,7 @@ def test_too_many_texts_are_refused(load, monkeypatch):
 def test_texts_of_one_group_stay_on_one_side_of_the_split(load):
     rows = [f"{row},{author}" for author in "abcdefgh" for row in ROWS]
     dataset = load([",unlabelled,a", *rows], "mood,review,author", target="mood", group="author")
-    [fold] = split(dataset, config.Validation("auto")).folds
+    [fold] = split(dataset, config.Validation("holdout")).folds
     assert len(fold.val) == len(ROWS)
     assert len(set((fold.val // len(ROWS)).tolist())) == 1
     assert ("author", "groups the rows") in dataset.columns

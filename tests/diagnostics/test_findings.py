@@ -72,6 +72,7 @@ def assert_named_and_cured(train, command, kind):
     ("command", "kind"),
     [
         ("", "overfitting"),
+        ("optimizer.lr=1e-7", "stalled"),
         ("data.input_scale=1 optimizer=sgd optimizer.lr=0.01", "unscaled_inputs"),
         ("activation=relu model.depth=3 optimizer.lr=3", "dead_units"),
         (
@@ -115,12 +116,13 @@ def test_on_noise_only_stopping_early_is_advised(train, table):
     assert_named_and_cured(train, command, "overfitting")
 
 
-def test_class_weights_find_the_rare_class(train, table):
+def test_a_threshold_finds_the_rare_class_and_keeps_the_log_loss(train, table):
     command = f"{table('rare')} {NETWORK} model.width=8 model.depth=1 trainer.max_epochs=100"
     before = train(command)
     assert kinds(before) == ["class_imbalance"]
     after = train(command, *before["findings"][0]["try"])
     assert after["val"]["balanced_accuracy"] > before["val"]["balanced_accuracy"] + 0.1
+    assert after["val"]["log_loss"] == before["val"]["log_loss"]
     assert kinds(after) == []
 
 

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from nnfit import config
 from nnfit.choices import NETWORKS
 from nnfit.data import sources, tables
-from nnfit.data.folds import split
 from nnfit.diagnostics.wiring import probe
+from nnfit.evaluation.splits import split
 from nnfit.networks.build import build_network
 from nnfit.recipe import Architecture
 

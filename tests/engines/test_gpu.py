@@ -6,9 +6,9 @@ from torch.testing import assert_close
 
 from nnfit import config
 from nnfit.data import sources
-from nnfit.data.folds import split
 from nnfit.datamodule import FoldDataModule
 from nnfit.engines.job import Job
+from nnfit.evaluation.splits import split
 from nnfit.inference.model import Model
 from nnfit.module import FitModule
 

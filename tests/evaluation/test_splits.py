@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from nnfit import UserError
 from nnfit.config import Validation
 from nnfit.data.dataset import Dataset, Rows
-from nnfit.data.folds import split
 from nnfit.data.tables import Column, TableEncoder
+from nnfit.evaluation.splits import split
 from nnfit.spec import Target
 
 

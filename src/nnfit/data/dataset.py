@@ -6,16 +6,17 @@ learned from the values, so each fold fits its own on its training rows alone.
 
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
-from nnfit.spec import Inputs, Spec, Target
+from nnfit.config import Layout
+from nnfit.spec import Images, Inputs, Pairs, Spec, Target
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,6 +46,10 @@ class Scaler(nn.Module):
         """Which encoded rows lie outside what `fit` saw: (B, ...) -> (B,)."""
         return torch.zeros(len(x), dtype=torch.bool)
 
+    def unfamiliar_cells(self, x: Tensor) -> Tensor:
+        """Which cells of a table's encoded rows lie outside what `fit` saw: (B, C) -> (B, C)."""
+        return self.unfamiliar(x)[:, None].expand_as(x)
+
 
 class Encoder(Struct, frozen=True, tag=True):
     """How a source reads a user's rows. It is plain data, and is saved with the model."""
@@ -58,11 +63,44 @@ class Encoder(Struct, frozen=True, tag=True):
         """The input's name if there is only one and it is a number, so the fit can be drawn."""
         return None
 
+    @property
+    def kinds(self) -> list[tuple[str, str]]:
+        """If encoded rows are a table: each column's name, and whether it holds a "number", a
+        "category", a "date" or a "time"."""
+        return []
+
+    @property
+    def identifiers(self) -> list[str]:
+        """The inputs of which a held-out score assumes values that were trained on: a rating's
+        user and item, or the category with the most levels."""
+        if isinstance(self.inputs, Pairs):
+            return ["user", "item"]
+        names = [name for name, kind in self.kinds if kind == "category"]
+        sizes = dict(zip(names, getattr(self.inputs, "categories", ()), strict=False))
+        return [max(sizes, key=sizes.__getitem__)] if max(sizes.values(), default=0) > 3 else []
+
+    def without_trend(self, name: str) -> Self:
+        """An encoder whose networks see only the cycles of this date column."""
+        raise NotImplementedError
+
+    def sketch(self, inputs: Store, rows: Tensor) -> Tensor | None:
+        """A few numbers for each row, between which near copies lie close: a table's ranks, or an
+        image's thumbnail. None where rows have no such distance."""
+        if self.inputs.is_light:
+            columns = inputs[rows].T.nan_to_num(torch.inf).contiguous()
+            ordered = columns.sort().values
+            sides = [torch.searchsorted(ordered, columns, right=right) for right in (False, True)]
+            return (sides[0] + sides[1] - len(rows)).T / len(rows)
+        if not isinstance(self.inputs, Images):
+            return None
+        pieces = (inputs[part].float() for part in rows.split(256))
+        return torch.cat([nn.functional.adaptive_avg_pool2d(x, 8).flatten(1) - 128 for x in pieces])
+
     def scaler(self) -> Scaler:
         """A new scaler, not yet fitted, whose buffers already have their final shapes."""
         raise NotImplementedError
 
-    def read(self, path: Path) -> Iterator["DataFrame"]:
+    def read(self, path: Path, layout: Layout | None = None) -> Iterator["DataFrame"]:
         """The rows to predict, in order, in pieces of bounded size, as `predict` echoes them."""
         raise NotImplementedError
 
@@ -79,6 +117,31 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def subset(self, kept: Tensor) -> "Rows":
+        """The rows for which `kept`, (N,) booleans, holds."""
+        rows = kept.nonzero()[:, 0]
+        inputs = self.inputs[rows] if isinstance(self.inputs, Tensor) else _Some(self.inputs, rows)
+        return Rows(inputs, self.targets[rows], _picked(self.weights, rows))
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        """Both tables' rows, without their weights."""
+        inputs = [rows.inputs[torch.arange(len(rows))] for rows in (self, other)]
+        return Rows(torch.cat(inputs), torch.cat([self.targets, other.targets]))
+
+
+@dataclass(frozen=True)
+class _Some:
+    """Some rows of a store that streams."""
+
+    store: Store
+    rows: Tensor
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return self.store[self.rows[rows]]
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +170,25 @@ class Dataset:
     def spec(self) -> Spec:
         return Spec(self.encoder.inputs, self.targets)
 
+    def numbers(self, rows: Tensor) -> dict[str, Tensor]:
+        """A table's numeric input columns by name, with NaN for a gap."""
+        kinds = self.encoder.kinds
+        columns = zip(kinds, self.rows.inputs[rows].T, strict=True) if kinds else ()
+        return {name: values for (name, kind), values in columns if kind == "number"}
+
+    def subset(self, kept: Tensor) -> Self:
+        """The rows for which `kept`, (N,) booleans, holds."""
+        return replace(
+            self,
+            rows=self.rows.subset(kept),
+            groups=_picked(self.groups, kept),
+            times=_picked(self.times, kept),
+            held_out=_picked(self.held_out, kept),
+            lines=_picked(self.lines, kept),
+            identifiers={name: codes[kept] for name, codes in self.identifiers.items()},
+            dates={name: days[kept] for name, days in self.dates.items()},
+        )
+
     def checksum(self, description: bytes) -> str:
         """Of `description` and then every value."""
         crc = zlib.crc32(description)
@@ -119,3 +201,7 @@ class Dataset:
             for path in getattr(values, "paths", ()):  # images that stream are not read for this
                 crc = zlib.crc32(f"{path.name!a}{path.stat().st_size}".encode(), crc)
         return f"{len(self.rows)}:{crc:08x}"
+
+
+def _picked(values: Tensor | None, rows: Tensor) -> Tensor | None:
+    return None if values is None else values[rows]

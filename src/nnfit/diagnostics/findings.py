@@ -8,6 +8,7 @@ from nnfit.diagnostics.evidence import Evidence
 
 LARGE, TINY = 10.0, 0.05  # initial weights suit inputs of about 1
 BLOWN_UP = 100.0  # times the initial loss
+UNMOVED = 0.01  # of the weights' size
 VANISHED = 3e-3  # of the last layer's gradient
 # Shares of a layer: one that explains a poor fit, and one that is a fault by itself.
 DEAD, NEARLY_ALL_DEAD = 0.5, 0.9
@@ -28,6 +29,7 @@ def diagnose(run: Evidence) -> list[Fault]:
     causes = (
         unscaled_inputs,
         vanishing_gradients,
+        never_moved,
         held_back,
         saturation,
         blown_up,
@@ -97,6 +99,11 @@ def held_back(run: Evidence) -> Fault | None:
         return None
     text = f"{run.restraint} keeps the network from fitting even its training rows."
     return Fault("underfitting", None, f"{text} {run.shortfall}")
+
+
+def never_moved(run: Evidence) -> Fault | None:
+    """The layers are then as they were drawn, and training did nothing to them."""
+    return stalled(run) if _travel(run) < UNMOVED else None
 
 
 def saturation(run: Evidence) -> Fault | None:
@@ -220,8 +227,8 @@ def class_imbalance(run: Evidence) -> Fault | None:
         "class_imbalance",
         None,
         f"Class {name!r} has {rows / sum(run.rarity.rows):.1%} of the rows, and the model finds "
-        f"{found:,} of those {rows:,}. Weighting the classes raises balanced accuracy, at a cost "
-        "in accuracy and log loss.",
+        f"{found:,} of those {rows:,}. A lower threshold finds more, with more false alarms, and "
+        "leaves the probabilities as they are.",
     )
 
 

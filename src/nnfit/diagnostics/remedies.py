@@ -4,9 +4,11 @@ import math
 import re
 from dataclasses import dataclass
 
-from nnfit.config import Data
+from nnfit.choices import is_code
+from nnfit.config import Config, Data
 from nnfit.diagnostics.evidence import Evidence
 from nnfit.recipe import Optimizer, Recipe
+from nnfit.spec import Images, Inputs
 
 Overrides = dict[str, object]
 
@@ -39,26 +41,27 @@ class Remedies:
 
     run: Evidence
     recipe: Recipe
-    data: Data
-    inherited: bool = False  # the network is an earlier run's, so its design cannot change
+    inputs: Inputs
+    config: Config
 
     def overrides(self, kind: str) -> list[str]:
         changes: Overrides = getattr(self, kind)()
         if kind in REVIVALS and self._would_overfit:
             changes["trainer.patience"] = self._patience
-        if self.run.blended:
+        if self.run.blended and kind != "class_imbalance":  # a threshold changes no training
             # Naming the leading recipe keeps the change from being blended away.
             design, optimizer = self.recipe.architecture, self.recipe.optimizer
             changes = {"model": design.name, "optimizer": optimizer.name} | changes
-        if "model" in changes and self.recipe.architecture.name == "custom":
-            changes["model.source"] = "null"  # which would outrank the model that is named
-        if self.inherited:
+            if self.recipe.patience:  # which a named recipe would not have
+                changes.setdefault("trainer.patience", self.recipe.patience)
+        changes |= dict.fromkeys(self._outranking(changes), "null")
+        if self.config.model.start_from:  # the earlier run's design cannot change
             changes = {key: value for key, value in changes.items() if not DESIGN.match(key)}
             changes = changes or self._slower()
         return [f"{key}={_typed(value)}" for key, value in changes.items()]
 
     def unscaled_inputs(self) -> Overrides:
-        if self.data.name == "thermometer":
+        if self.config.data.standardize:  # then it is the thermometer's fixed factor
             scale: Overrides = {"data.input_scale": Data(name="thermometer").input_scale}
         else:
             scale = {"data.standardize": "true"}
@@ -73,9 +76,9 @@ class Remedies:
         return self._slower() | clip
 
     def vanishing_gradients(self) -> Overrides:
-        if self._is_tabular:
+        if self.inputs.is_light:
             signal: Overrides = {"activation": "tanh", "model.init": "xavier"}
-        elif self.data.name == "images":
+        elif isinstance(self.inputs, Images):
             signal = {"activation": "relu", "model.init": "kaiming", "model.norm": "batch"}
         else:
             signal = {"activation": "relu", "model.depth": 1}
@@ -92,7 +95,7 @@ class Remedies:
         return {"activation": "leaky_relu"} | (self._slower() if too_fast else {})
 
     def linear_collapse(self) -> Overrides:
-        if self._is_tabular and not self.run.lags and not self._curves_help:
+        if self.inputs.is_light and not self.run.lags and not self._curves_help:
             return {"model": "linear"}
         return {"activation": "relu"}
 
@@ -130,7 +133,7 @@ class Remedies:
         assert errors and errors.val is not None and errors.line_val is not None
         # The lowest point of a curve owes something to luck, so a near tie goes to the line.
         line_wins = errors.line_val < min(share * self.run.clearly, 1) * errors.val
-        if self._is_tabular and not self._is_line and line_wins:
+        if self.inputs.is_light and not self._is_line and line_wins:
             return {"model": "linear"}
         if share < 0.9:
             epoch = math.ceil(self.run.history.epochs[best])
@@ -139,13 +142,15 @@ class Remedies:
         return {"optimizer.weight_decay": max(3 * optimizer.weight_decay, firm_decay(optimizer))}
 
     def class_imbalance(self) -> Overrides:
-        assert self.run.rarity
-        rows = self.run.rarity.rows
-        return {"loss.class_weights": [sum(rows) / len(rows) / max(count, 1) for count in rows]}
+        return {"threshold.recall": 0.8}
 
-    @property
-    def _is_tabular(self) -> bool:
-        return self.data.name in ("thermometer", "table")
+    def _outranking(self, changes: Overrides) -> list[str]:
+        """The keys that name the user's own code, and would outrank a built-in choice."""
+        design, keys = self.recipe.architecture, []
+        if "model" in changes and design.source:
+            keys += ["model.source", "model._target_"]
+        choices = {"activation": design.activation, "optimizer": self.recipe.optimizer.name}
+        return keys + [f"{g}._target_" for g in choices if g in changes and is_code(choices[g])]
 
     @property
     def _is_line(self) -> bool:
@@ -167,13 +172,13 @@ class Remedies:
 
     @property
     def _roomy(self) -> int:
-        return 16 if self.recipe.optimizer.name == "lm" else 64
+        return 16 if self.recipe.optimizer.is_marquardt else 64
 
     @property
     def _usual_lr(self) -> float | None:
         """None for the optimizers that find their own step length."""
         usual = USUAL_LR.get(self.recipe.optimizer.name)
-        return usual if usual is None or self._is_tabular else 0.3 * usual
+        return usual if usual is None or self.inputs.is_light else 0.3 * usual
 
     @property
     def _is_fast(self) -> bool:

@@ -48,7 +48,7 @@ def check_unchanged(folder: Path, tree: Tree, plan: Plan) -> bool:
     if not launch.data:  # it was stopped before it had read its rows
         return True
     if launch.format == 1:
-        same_data = launch.data == format1.data_checksum(plan.study.dataset)
+        same_data = launch.data == format1.data_checksum(plan.study.given)
         same_settings = format1.has_same_settings(folder, _given(tree))
         fits = same_settings and format1.has_same_jobs(folder, launch, plan)
     else:

@@ -4,10 +4,11 @@ import dataclasses
 import zlib
 from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from msgspec.structs import asdict, replace
@@ -15,34 +16,34 @@ from torch import Tensor, nn
 
 from nnfit.config import Config
 from nnfit.data.codes import CodeScaler
-from nnfit.data.dataset import Dataset
+from nnfit.data.dataset import Dataset, Encoder
 from nnfit.errors import UserError
+from nnfit.evaluation.study import Seen
 from nnfit.inference.model import Model, Part
+from nnfit.pipeline.lineage import read_trained_on, were_trained_on
 from nnfit.recipe import Architecture
 from nnfit.runs.folder import MODEL
-from nnfit.spec import Images, Target
+from nnfit.spec import Target
 
 HEADS = ("output_linear.", "heads.")
 FREE = ("dropout", "init")  # may differ from the earlier run's, since no weight depends on them
 
 
-def continued(config: Config) -> Config:
-    """With `model.start_from`, what the config leaves open is as it was in the earlier run."""
+class Origin(NamedTuple):
+    """What a run takes over from the one that it starts from."""
+
+    design: Architecture
+    encoder: Encoder
+    is_double: bool  # whether its weights are float64
+
+
+def origin(config: Config) -> Origin | None:
     if not config.model.start_from:
-        return config
+        return None
     earlier = _earlier(config)
-    part, inputs = _origin(earlier, config), earlier.spec.inputs
-    design = asdict(part.architecture)
-    design |= {key: value for key, value in _asked(config).items() if key in FREE}
-    activation = replace(config.activation, name=design.pop("activation"))
-    # Replicas would all start from the same weights.
-    model = replace(config.model, **design, replicas=config.model.replicas or 1)
-    data, trainer = config.data, config.trainer
-    if isinstance(inputs, Images) and data.name == "images":
-        data = replace(data, size=data.size or inputs.width)
-    if trainer.precision == "auto" and _is_double(part.weights):
-        trainer = replace(trainer, precision=64)
-    return replace(config, model=model, activation=activation, data=data, trainer=trainer)
+    part = _part_to_continue(earlier, config)
+    free = {key: value for key, value in _asked(config).items() if key in FREE}
+    return Origin(replace(part.architecture, **free), earlier.encoder, _is_double(part.weights))
 
 
 def in_earlier_terms(dataset: Dataset, config: Config) -> Dataset:
@@ -74,7 +75,7 @@ def _adapt_(config: Config, dataset: Dataset, network: nn.Module) -> None:
     if config.model.start_from:
         earlier = _earlier(config)
         fresh = [] if _has_same_targets(earlier, dataset) else _head(network)
-        weights = dict(_origin(earlier, config).weights)
+        weights = dict(_part_to_continue(earlier, config).weights)
         weights |= _embeddings(network, weights, earlier, dataset)
         _load_(network, weights | {name: network.state_dict()[name] for name in fresh})
     patterns = config.model.freeze
@@ -85,6 +86,45 @@ def _adapt_(config: Config, dataset: Dataset, network: nn.Module) -> None:
         raise UserError("model.freeze leaves no layer to train.")
     if fresh and set(fresh).isdisjoint(trained):
         raise UserError(f"The targets differ, so {fresh[0]} is new. Take it out of model.freeze.")
+
+
+def seen_before(config: Config) -> Seen | None:
+    """What tells the rows that the starting model was trained on, if the run has one."""
+    if not config.model.start_from:
+        return None
+
+    def seen(dataset: Dataset, prints: Tensor) -> Tensor | None:
+        earlier, trained_on = _earlier(config), inherited_rows(config)
+        sides = {getattr(each.encoder, "side", None) for each in (earlier, dataset)}
+        if trained_on is None or len(sides) > 1:  # a resized image has another fingerprint
+            return None
+        return were_trained_on(trained_on, _has_same_targets(earlier, dataset), dataset, prints)
+
+    return seen
+
+
+def inherited_rows(config: Config) -> Tensor | None:
+    """Fingerprints of the rows that the starting model was trained on, where those are known."""
+    if not (start := config.model.start_from):
+        return None
+    return _trained_on(Path(start).expanduser().resolve(), origin_checksum(config))
+
+
+@lru_cache(maxsize=4)
+def _trained_on(run: Path, _checksum: str) -> Tensor | None:
+    return read_trained_on(run)
+
+
+def starting_model(config: Config, dataset: Dataset) -> Model | None:
+    """The earlier model, able to take this run's encoded rows, if it predicts the same targets."""
+    if not config.model.start_from or not _has_same_targets(_earlier(config), dataset):
+        return None
+    model, grown = deepcopy(_earlier(config)), dataset.encoder.scaler()
+    for name, scaler in model.scaler.named_modules():
+        if isinstance(scaler, CodeScaler):  # a new code has a count of 0, and so is unknown
+            new = len(grown.get_submodule(name).get_buffer("counts")) - len(scaler.counts)
+            scaler.counts = nn.functional.pad(scaler.counts, (0, new))
+    return model
 
 
 def origin_checksum(config: Config) -> str:
@@ -101,7 +141,7 @@ def _opened(config: Config) -> tuple[Model, str]:
     if not run.exists():
         raise UserError(f"model.start_from={config.model.start_from} does not exist.")
     file = run if run.is_file() else run / MODEL
-    return _open(run, file, config.model.source, file.exists() and file.stat().st_ctime_ns)
+    return _open(run, file, config.named_code, file.exists() and file.stat().st_ctime_ns)
 
 
 @lru_cache(maxsize=4)
@@ -112,13 +152,11 @@ def _open(run: Path, file: Path, source: str | None, _changed_at: int) -> tuple[
 def _asked(config: Config) -> dict[str, Any]:
     """The fields of an `Architecture` that the config does not leave open."""
     given = asdict(config.model) | {"activation": config.activation.name}
-    if config.model.source:
-        given["name"] = "custom"
     fields = Architecture.__struct_fields__
     return {key: given[key] for key in fields if given[key] not in (None, "auto")}
 
 
-def _origin(earlier: Model, config: Config) -> Part:
+def _part_to_continue(earlier: Model, config: Config) -> Part:
     """Of the earlier networks that agree with the config, one of the kind that counts most."""
     shares: Counter[Architecture] = Counter()
     for part in earlier.parts:

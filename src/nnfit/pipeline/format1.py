@@ -12,6 +12,7 @@ import yaml
 
 from nnfit.config.composing import Tree
 from nnfit.data.dataset import Dataset
+from nnfit.evaluation.splits import split
 from nnfit.pipeline.plan import Plan
 from nnfit.recipe import Recipe
 from nnfit.runs.files import damaged
@@ -53,7 +54,18 @@ def has_same_jobs(folder: Path, launch: Launch, plan: Plan) -> bool:
     """Whether the settings still lead to the recipes and the folds that they led to then."""
     recipes = ", ".join(_spelled(job.recipe) for job in plan.jobs)
     text = f"[{_stored_tree(folder)!r}, [{recipes}]]"
-    return launch.settings == f"{zlib.crc32(text.encode()):08x}"
+    return launch.settings == f"{zlib.crc32(text.encode()):08x}" and _has_same_folds(plan)
+
+
+def _has_same_folds(plan: Plan) -> bool:
+    """Format 1 took the rows as they came, and cross-validated only tables unless asked to."""
+    study, options = plan.study, plan.config.validation
+    used, given = study.dataset, study.given
+    if used.encoder != given.encoder or len(used.rows) != len(given.rows):
+        return False
+    if options.name == "auto" and not used.spec.inputs.is_light:
+        options = msgspec.structs.replace(options, name="holdout")
+    return split(study.given, options).crc == study.split.crc
 
 
 def _spelled(recipe: Recipe, kind: str = "Recipe") -> str:

@@ -1,8 +1,7 @@
 """From a checked config to jobs that are ready to train. Whatever cannot work is refused here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import torch
@@ -11,17 +10,22 @@ from nnfit.choices import is_code
 from nnfit.config import Config, Data, Threshold
 from nnfit.data import sources
 from nnfit.data.dataset import Dataset
-from nnfit.data.folds import Split, split
 from nnfit.engines.ddp import team
 from nnfit.engines.job import Hardware, Job
 from nnfit.engines.stacked.stacks import obstacle
 from nnfit.errors import UserError
-from nnfit.evaluation.baselines import Baseline
+from nnfit.evaluation.study import Study
 from nnfit.instantiate import blaming
 from nnfit.networks.layers import activation
 from nnfit.optim.optimizers import torch_optimizer
 from nnfit.optim.schedules import torch_scheduler
-from nnfit.pipeline.finetuning import adaptation, continued, in_earlier_terms, origin_checksum
+from nnfit.pipeline.finetuning import (
+    adaptation,
+    in_earlier_terms,
+    origin,
+    origin_checksum,
+    seen_before,
+)
 from nnfit.pipeline.recipes import leaves_the_choice, recipes_for
 from nnfit.pipeline.trainer import check_trainer_options, needs_trainer
 
@@ -29,23 +33,6 @@ MOST_PARAMETERS = 500_000_000
 MOST_LM_PARAMETERS = 5_000
 MOST_NETWORKS = 5_000
 GPU_FROM_ROWS = 50_000  # a smaller table trains faster on the CPU
-
-
-@dataclass(frozen=True, eq=False)
-class Study:
-    """The rows and their split, which all runs on them share with all that follows from them."""
-
-    dataset: Dataset
-    split: Split
-
-    @cached_property
-    def baseline(self) -> Baseline:
-        return Baseline(self.split)
-
-    @cached_property
-    def checksum(self) -> str:
-        described = msgspec.to_builtins([self.dataset.encoder, self.dataset.targets])
-        return self.dataset.checksum(msgspec.json.encode(described, order="sorted"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +70,15 @@ class Planner:
             hardware_is_there(config)
         if needs_trainer(config):
             check_trainer_options(config)
-        config = continued(config)
+        source, earlier = self._source(config.data), origin(config)
+        if earlier:
+            config = msgspec.structs.replace(
+                config, data=source.continued(config.data, earlier.encoder)
+            )
         study = self._study(config)
         hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
+        if earlier and earlier.is_double and config.trainer.precision == "auto":
+            hardware = replace(hardware, dtype=torch.float64, bf16=False)
         jobs = [
             Job(
                 r,
@@ -95,7 +88,7 @@ class Planner:
                 config.trainer.record,
                 adapt_,
             )
-            for r in recipes_for(config, study.dataset, self._source(config.data))
+            for r in recipes_for(config, study.dataset, source, earlier and earlier.design)
         ]
         if not study.split.folds:
             jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
@@ -117,7 +110,7 @@ class Planner:
         key = rows + msgspec.json.encode([config.validation, config.model.start_from])
         if key not in self._studies:
             dataset = in_earlier_terms(self._datasets[rows], config)
-            self._studies[key] = Study(dataset, split(dataset, config.validation))
+            self._studies[key] = Study.of(dataset, config, seen_before(config))
         return self._studies[key]
 
 

@@ -25,14 +25,22 @@ def leaves_the_choice(config: Config) -> bool:
     return config.optimizer.name == "auto" and not shape and not config.model.start_from
 
 
-def recipes_for(config: Config, dataset: Dataset, source: Source) -> list[Recipe]:
+def recipes_for(
+    config: Config, dataset: Dataset, source: Source, inherited: Architecture | None = None
+) -> list[Recipe]:
+    """`inherited` is the design of the network in `model.start_from`."""
     model, optimizer = (
         None if each.name == "auto" else each.name for each in (config.model, config.optimizer)
     )
-    if model and not config.model.source:
+    if inherited:
+        model = inherited.name
+    elif model and not config.model.source:
         network_class(model, dataset.encoder.inputs)  # refuses one that does not fit
     wishes = Wishes(model, optimizer, leaves_the_choice(config), _allows_lm(config))
-    return [_overridden(recipe, config, dataset) for recipe in source.recipes(dataset, wishes)]
+    recipes = source.recipes(dataset, wishes)
+    if inherited:  # replicas would all start from the same weights
+        recipes = [replace(recipe, architecture=inherited, replicas=1) for recipe in recipes]
+    return [_overridden(recipe, config, dataset) for recipe in recipes]
 
 
 def _allows_lm(config: Config) -> bool:

@@ -3,25 +3,26 @@
 import platform
 from functools import cache, lru_cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from nnfit.data.folds import spread
+from nnfit.diagnostics.gathering import Course, findings_for
 from nnfit.engines.logbook import Logbook
-from nnfit.evaluation.baselines import Fitted
 from nnfit.evaluation.blending import blend
-from nnfit.evaluation.verdict import verdict
+from nnfit.evaluation.judgement import Judgement, Predictions, judge
+from nnfit.evaluation.study import Study
+from nnfit.inference.assessment import PLOTTED, calibrate_, outcomes
 from nnfit.inference.model import Model, Part
-from nnfit.objectives.scores import confusion, half_widths, score
-from nnfit.pipeline.diagnosis import findings_for
-from nnfit.pipeline.plan import Plan, Study
+from nnfit.objectives.scores import Answers, score
+from nnfit.pipeline.finetuning import starting_model
+from nnfit.pipeline.lineage import longer_training
+from nnfit.pipeline.plan import Plan
 from nnfit.recipe import Architecture, Recipe
-from nnfit.record import FORMAT, Curve, Metrics, Outcome, Record, Scores
-from nnfit.spec import Images, Tokens
-
-PLOTTED = 1_000  # rows
+from nnfit.record import FORMAT, Curve, Metrics, Record, Scores
 
 
 class Result(NamedTuple):
@@ -40,35 +41,47 @@ class Choice(NamedTuple):
 def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
     study, dataset = plan.study, plan.study.dataset
     metrics = Metrics(format=FORMAT, status="ok", engine=plan.engine, findings=[])
-    model, outcomes, curve = None, [], None
+    model, drawn, curve = None, [], None
     if sound := [book for book in books if book.diverged_at is None]:
         parts, held_out, book, notes = _choose(plan, sound)
-        model = _model(study, parts, held_out, book.job.frozen())
-        metrics.baseline = _baseline_scores(study)
-        for rows, scores in _scores(study, model, held_out).items():
-            setattr(metrics, rows, scores)
-        sentence = verdict(held_out, study.baseline)
-        outcomes, curve = _outcomes(study, model, held_out), _curve(study, model)
+        kept, frozen = study.split.kept, book.job.frozen()
+        model = Model(
+            dataset.encoder, dataset.targets, kept.scaler, kept.target_scaling, parts, frozen=frozen
+        )
+        answers, start = _answers(plan, model, held_out), _start(plan)
+        for rows, each in answers.items():
+            setattr(metrics, rows, model.score(each, *study.scored[rows]))
+        metrics.baseline, metrics.start = _baseline_scores(study), _scores(study, start)
+        predicted = {rows: each.prediction for rows, each in answers.items()}
+        judged = judge(study, metrics, predicted, start, book.job.recipe.optimizer.lr)
+        shown = "val" if "val" in answers else "train"
+        drawn, curve = outcomes(model, answers[shown], *study.scored[shown]), _curve(study, model)
+        metrics.parameters = sum(weight.numel() for weight in model.networks.parameters())
+        notes += [each.note for each in model.thresholds if each and each.note]
+        notes += _way_to_go_on(plan, book.job.recipe)
     else:
         book, notes, metrics.status = books[0], [], "diverged"
         sentence = f"The run diverged: its loss stopped being finite by step {book.diverged_at:,}."
-    metrics.parameters = book.job.size.parameters
+        judged, metrics.parameters = Judgement(sentence, None, [], []), book.job.size.parameters
+    metrics.gain = judged.gain
     record = Record(
         metrics=metrics,
-        verdict=sentence,
+        verdict=judged.verdict,
         baseline_name=study.baseline.name,
         validation=study.split.name,
         spec=dataset.spec,
         recipe=book.job.recipe,
         history=book.history(),
-        outcomes=outcomes,
+        outcomes=drawn,
         curve=curve,
         columns=dataset.columns,
-        notes=dataset.notes + notes,
+        notes=dataset.notes + study.split.notes + notes,
+        losses=judged.losses,
         command=command,
         versions=_versions(),
     )
-    metrics.findings = findings_for(plan, book, record)
+    course = Course(book.diverged_at, book.best, plan.may_choose_line and bool(study.split.folds))
+    metrics.findings = findings_for(study, plan.config, course, record) + judged.findings
     return Result(record, model, book)
 
 
@@ -113,51 +126,47 @@ def _choose(plan: Plan, books: list[Logbook]) -> Choice:
     return Choice(parts, held_out, book, notes)
 
 
-def _model(study: Study, parts: list[Part], held_out: Tensor | None, frozen: list[str]) -> Model:
-    dataset, kept = study.dataset, study.split.kept
-    widths: list[float | None] = [None] * len(dataset.targets)
-    if held_out is not None:
-        widths = half_widths(held_out, dataset.rows.targets[study.split.held_out], dataset.spec)
-    return Model(
-        dataset.encoder, dataset.targets, kept.scaler, kept.target_scaling, parts, widths, frozen
-    )
+def _answers(plan: Plan, model: Model, held_out: Tensor | None) -> dict[str, Answers]:
+    """For the rows in `study.scored`, once the held-out ones have given the model its intervals."""
+    study, dataset = plan.study, plan.study.dataset
+    if plan.may_choose_line:
+        model.keep_signs_(dataset.rows.targets)
+    val = calibrate_(model, study.split, held_out, plan.threshold)
+    answers = {"train": model.answers_for(dataset.rows.inputs, study.training_sample)}
+    answers |= {} if val is None else {"val": val}
+    return answers | ({"test": model.answers_for(dataset.test.inputs)} if dataset.test else {})
 
 
-def _scores(study: Study, model: Model | Fitted, held_out: Tensor | None) -> dict[str, Scores]:
-    dataset, spec, train = study.dataset, study.dataset.spec, _scored_rows(study)
-    rows = dataset.rows
-    scores = {"train": score(model.apply_to(rows.inputs, train), rows.targets[train], spec)}
-    if held_out is not None:
-        scores["val"] = score(held_out, rows.targets[study.split.held_out], spec)
-    if dataset.test:
-        scores["test"] = score(model.apply_to(dataset.test.inputs), dataset.test.targets, spec)
-    return scores
+def _start(plan: Plan) -> Predictions:
+    """From the model that the run started from, which has seen none of the held-out rows."""
+    study = plan.study
+    if (model := starting_model(plan.config, study.dataset)) is None:
+        return {}
+    rows = study.split.held_out if study.split.folds else None
+    held_out = None if rows is None else model.apply_to(study.dataset.rows.inputs, rows)
+    return study.predictions(model, held_out)
+
+
+def _way_to_go_on(plan: Plan, recipe: Recipe) -> list[str]:
+    """For a run that starts from another on the same rows, and so has none left to score."""
+    start = plan.config.model.start_from
+    if not start or plan.study.split.folds or plan.config.validation.name == "none":
+        return []
+    command = longer_training(Path(start).expanduser(), recipe.max_epochs)
+    return [f"To train it for longer and still be scored: {command}"] if command else []
+
+
+def _scores(study: Study, predicted: Predictions) -> dict[str, Scores]:
+    scored, spec = study.scored, study.dataset.spec
+    return {
+        rows: score(each, scored[rows].targets, spec, scored[rows].weights)
+        for rows, each in predicted.items()
+    }
 
 
 @lru_cache(maxsize=1)
 def _baseline_scores(study: Study) -> dict[str, Scores]:
-    baseline = study.baseline
-    return _scores(study, baseline.kept, baseline.held_out if study.split.folds else None)
-
-
-def _scored_rows(study: Study) -> Tensor:
-    """The training rows behind the training scores: all of them, unless that would be slow."""
-    is_slow = isinstance(study.dataset.encoder.inputs, Images | Tokens)
-    return spread(study.split.kept.train, 1_000 if is_slow else 100_000)
-
-
-def _outcomes(study: Study, model: Model, held_out: Tensor | None) -> list[Outcome]:
-    dataset = study.dataset
-    rows = _scored_rows(study) if held_out is None else study.split.held_out
-    predictions = model.apply_to(dataset.rows.inputs, rows) if held_out is None else held_out
-    shown = spread(torch.arange(len(rows)), PLOTTED)
-    columns = zip(dataset.targets, dataset.spec.slices, dataset.rows.targets[rows].T, strict=True)
-    return [
-        Outcome([], [], confusion(predictions[:, at], actual).tolist())
-        if target.classes
-        else Outcome(actual[shown].tolist(), predictions[shown, at.start].tolist(), [])
-        for target, at, actual in columns
-    ]
+    return _scores(study, study.baseline_predictions)
 
 
 def _curve(study: Study, model: Model) -> Curve | None:
@@ -168,14 +177,14 @@ def _curve(study: Study, model: Model) -> Curve | None:
     x, y = x[x.isfinite()], y[x.isfinite()]
     low, high = dataset.plot_range or map(float, x.aminmax())
     grid = torch.linspace(low, high, 200, dtype=torch.float64)[:, None]
-    fit, half = model(grid)[:, 0], model.half_widths[0]
+    fit = model.answers(grid)
     return Curve(
         input_name=dataset.encoder.lone_input,
         grid=grid[:, 0].tolist(),
-        network=fit.tolist(),
+        network=fit.prediction[:, 0].tolist(),
         baseline=study.baseline.kept.apply_to(grid)[:, 0].tolist(),
-        lower=[] if half is None else (fit - half).tolist(),
-        upper=[] if half is None else (fit + half).tolist(),
+        lower=fit.lower[:, 0].tolist() if model.intervals else [],
+        upper=fit.upper[:, 0].tolist() if model.intervals else [],
         x=spread(x, PLOTTED).tolist(),
         y=spread(y, PLOTTED).tolist(),
     )

@@ -15,6 +15,8 @@ from nnfit.engines.stacked.stacks import form_stacks
 from nnfit.engines.standard import fit_standard
 from nnfit.inference.recommend import save_rated
 from nnfit.pipeline.checksums import check_unchanged, checksums
+from nnfit.pipeline.finetuning import inherited_rows
+from nnfit.pipeline.lineage import save_trained_on
 from nnfit.pipeline.plan import Plan
 from nnfit.pipeline.results import Result, conclude, describe
 from nnfit.pipeline.tensorboard import Board
@@ -88,6 +90,7 @@ class Run:
         record, study = result.record, self.plan.study
         if result.model:
             result.model.save(self.folder)
+            save_trained_on(self.folder, study.trained_on, inherited_rows(self.plan.config))
             if isinstance(record.spec.inputs, Pairs):
                 earlier = self.plan.config.model.start_from
                 save_rated(study.dataset.rows.inputs, self.folder, earlier)

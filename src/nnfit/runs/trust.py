@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from nnfit import config  # noqa: F401 (goes with the ignored import in pyproject.toml)
 from nnfit.choices import BUILT_IN, is_code, paths_of
 from nnfit.errors import UserError
 from nnfit.recipe import Architecture

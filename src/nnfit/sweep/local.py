@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 
+from nnfit.diagnostics.gathering import smoother_scores
 from nnfit.engines.session import threads
 from nnfit.errors import UserError
-from nnfit.pipeline.diagnosis import smoother_scores
 from nnfit.pipeline.plan import Plan
 from nnfit.pipeline.tensorboard import network_graph
 from nnfit.pipeline.workers import Report, Work, spread_over, usable_cores

@@ -41,8 +41,8 @@ class TableEncoder(Encoder, frozen=True):
         return self.columns[0].name if [c.kind for c in self.columns] == ["number"] else None
 
     @property
-    def kinds(self) -> dict[str, str]:
-        return {column.name: column.kind for column in self.columns}
+    def kinds(self) -> list[tuple[str, str]]:
+        return [(column.name, column.kind) for column in self.columns]
 
     def without_trend(self, name: str) -> Self:
         columns = (replace(c, trend=False) if c.name == name else c for c in self.columns)

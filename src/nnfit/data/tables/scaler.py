@@ -29,6 +29,8 @@ class TableScaler(Scaler):
     phases: Tensor
     starts: Tensor  # of each category's stretch of `codes`
     last: Tensor  # each category's highest level
+    trends: Tensor  # 0 for a date of which only the cycles are inputs, and else 1
+    bounded: Tensor  # all but dates, since every new row has a new one
     # Learned
     fill: Tensor
     centre: Tensor
@@ -64,6 +66,10 @@ class TableScaler(Scaler):
         for name, part in (("frequencies", 1), ("phases", 2)):
             constants = torch.tensor([wave[part] for wave in waves], dtype=torch.float64)
             self.register_buffer(name, constants, persistent=False)
+        trends = torch.tensor([column.trend for column in numbers], dtype=torch.float64)
+        bounded = torch.tensor([column.kind != "date" for column in numbers], dtype=torch.bool)
+        self.register_buffer("trends", trends, persistent=False)
+        self.register_buffer("bounded", bounded, persistent=False)
         for name in ("fill", "centre", "low", "high"):
             self.register_buffer(name, torch.zeros(len(numbers), dtype=torch.float64))
         self.register_buffer("scale", torch.ones(len(numbers), dtype=torch.float64))
@@ -100,7 +106,7 @@ class TableScaler(Scaler):
             values = x.index_select(1, self.numbers)
             gaps = values.isnan()
             values = torch.where(gaps, self.fill, values)
-            parts.append((values - self.centre) / self.scale)
+            parts.append((values - self.centre) / self.scale * self.trends)
             if len(self.flagged):
                 # A flag that was never raised in training would meet untrained weights.
                 parts.append((gaps & self.had_gaps).to(x.dtype).index_select(1, self.flagged))
@@ -115,7 +121,8 @@ class TableScaler(Scaler):
         parts = []
         if len(self.numbers):
             values = x.index_select(1, self.numbers)
-            parts += [values < self.low, values > self.high, values.isnan() & ~self.had_gaps]
+            outside = (values < self.low) | (values > self.high)
+            parts += [outside & self.bounded, values.isnan() & ~self.had_gaps]
         if len(self.categories):
             parts.append(self.codes[self._slots(x)] == 0)
         return torch.cat(parts, dim=1).any(dim=1)

@@ -39,7 +39,8 @@ class TableSource(Source):
         columns, codes, notes = [], {}, []
         for place, (was, now) in enumerate(zip(old.columns, twins, strict=True)):
             # This table decides how cells are spelled, and the earlier one what is fed.
-            columns.append(replace(now, levels=was.levels, gaps=was.gaps, periods=was.periods))
+            fed = {name: getattr(was, name) for name in ("levels", "gaps", "periods", "trend")}
+            columns.append(replace(now, **fed))
             if now.kind == "category":
                 found = read_labels(pd.Series(now.levels), was.levels) + 1
                 codes[place] = torch.tensor([0.0, *found], dtype=torch.float64)

@@ -7,20 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nnfit.config import Config, Threshold
 from nnfit.data.folds import spread
 from nnfit.diagnostics.evidence import Errors, Evidence, Rarity, Scale
 from nnfit.diagnostics.findings import diagnose
 from nnfit.diagnostics.remedies import Remedies, firm_decay
-from nnfit.diagnostics.smoother import smooth
-from nnfit.engines.logbook import Logbook
+from nnfit.evaluation.smoother import smooth
+from nnfit.evaluation.study import Study
 from nnfit.objectives.scores import average_prediction, score
-from nnfit.pipeline.plan import Plan, Study
 from nnfit.recipe import Recipe
 from nnfit.record import Finding, Record, Scores
-from nnfit.spec import Spec, Tabular, Tokens
+from nnfit.spec import Spec
 
-# Networks that bend their inputs whatever the activation, or whose insides are not known.
-NON_LINEAR = ("embedded", "recommender", "custom")
+# Networks that bend their inputs whatever the activation.
+NON_LINEAR = ("embedded", "recommender")
 
 
 class Measure(NamedTuple):
@@ -31,24 +31,28 @@ class Measure(NamedTuple):
         return 1 - scores[self.key] if self.key.endswith("accuracy") else scores[self.key]
 
 
-def findings_for(plan: Plan, book: Logbook, record: Record) -> list[Finding]:
-    run = evidence_for(plan, book, record)
-    remedies = Remedies(run, record.recipe, plan.config.data, bool(plan.config.model.start_from))
-    return [Finding(*fault, remedies.overrides(fault.kind)) for fault in diagnose(run)]
+class Course(NamedTuple):
+    """How the training that the record follows went."""
+
+    diverged_at: int | None
+    kept_step: int | None  # if not the last
+    blended: bool
 
 
-def evidence_for(plan: Plan, book: Logbook, record: Record) -> Evidence:
-    return Evidence(
+def findings_for(study: Study, config: Config, course: Course, record: Record) -> list[Finding]:
+    run = Evidence(
         record.history,
-        book.diverged_at,
-        book.best,
-        errors=_errors(plan.study, record) if book.diverged_at is None else None,
-        scales=_scales(plan.study, plan.config.data.name, plan.config.data.standardize),
+        course.diverged_at,
+        course.kept_step,
+        errors=_errors(study, record) if course.diverged_at is None else None,
+        scales=_scales(study, config.data.standardize),
         linear_layers=_linear_layers(record),
         restraint=_restraint(record.recipe),
-        rarity=_rarity(record),
-        blended=plan.may_choose_line and bool(plan.study.split.folds),
+        rarity=_rarity(record) if config.threshold == Threshold() else None,
+        blended=course.blended,
     )
+    remedies = Remedies(run, record.recipe, record.spec.inputs, config)
+    return [Finding(*fault, remedies.overrides(fault.kind)) for fault in diagnose(run)]
 
 
 def _measure(record: Record) -> Measure:
@@ -104,7 +108,8 @@ def _average_scores(study: Study) -> Scores:
 @lru_cache(maxsize=16)
 def smoother_scores(study: Study) -> tuple[Scores, Scores, int] | None:
     """The smoother's scores on its sample, the average's, and the size of the sample."""
-    if (smoothed := smooth(study.split.kept)) is None:
+    # Leaving out one row at a time says nothing where rows are tied.
+    if not study.split.is_plain or (smoothed := smooth(study.split.kept)) is None:
         return None
     targets, spec = study.dataset.rows.targets[smoothed[0]], study.dataset.spec
     return score(smoothed[1], targets, spec), _of_average(targets, spec), len(targets)
@@ -115,14 +120,14 @@ def _of_average(targets: Tensor, spec: Spec) -> Scores:
 
 
 @lru_cache(maxsize=16)
-def _scales(study: Study, source: str, standardize: bool) -> tuple[Scale, ...]:
+def _scales(study: Study, standardize: bool) -> tuple[Scale, ...]:
     """Of whatever an override could scale."""
     fold, spec = study.split.kept, study.dataset.spec
-    if not isinstance(spec.inputs, Tabular) or (source == "table" and standardize):
+    if study.dataset.scale_targets or not spec.inputs.numbers:
         return ()
     rows = spread(fold.train, 4096)
     given = {"inputs": fold.inputs(rows, torch.float64)[:, : spec.inputs.numbers]}
-    if source == "table":
+    if not standardize:
         quantities = [not target.classes for target in spec.targets]
         given["targets"] = fold.targets(rows, torch.float64)[:, quantities]
     return tuple(Scale.of(what, values) for what, values in given.items() if values.numel())
@@ -131,8 +136,8 @@ def _scales(study: Study, source: str, standardize: bool) -> tuple[Scale, ...]:
 def _linear_layers(record: Record) -> int:
     design = record.recipe.architecture
     # Text networks have a recurrent cell, or take the maximum over the words.
-    bends = design.name in NON_LINEAR or isinstance(record.spec.inputs, Tokens)
-    if bends or design.activation != "identity" or design.name == "linear":
+    bends = design.name in NON_LINEAR or record.spec.inputs.is_padded
+    if bends or design.source or design.activation != "identity" or design.name == "linear":
         return 0
     return len(design.widths) + 1
 
@@ -149,7 +154,7 @@ def _restraint(recipe: Recipe) -> str | None:
 
 
 def _rarity(record: Record) -> Rarity | None:
-    """Only where `loss.class_weights` could be advised."""
+    """Only where a threshold could be advised."""
     labels = [n for n, target in enumerate(record.spec.targets) if target.classes]
     if len(labels) != 1 or not record.outcomes or record.recipe.loss.class_weights:
         return None

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from nnfit.data.folds import Fold, spread
 from nnfit.networks.dense import flattening
-from nnfit.spec import Tabular
 
 FEWEST_ROWS, MOST_ROWS = 30, 400
 BANDWIDTHS = (0.05, 0.5, 4.0)  # as shares of the mean squared distance between rows
@@ -18,11 +17,10 @@ RIDGES = (1e-3, 1e-2, 0.1, 1.0, 10.0)
 
 
 def smooth(fold: Fold) -> tuple[Tensor, Tensor] | None:
-    """Some of the fold's rows, and a prediction for each from the others. None where leaving one
-    row out would say little: with few rows, or rows that are tied by group or by time."""
+    """Some of the fold's rows, and a prediction for each from the others. None where there are
+    too few, or they are not a table's."""
     dataset, spec = fold.dataset, fold.dataset.spec
-    are_tied = dataset.groups is not None or dataset.times is not None
-    if not isinstance(spec.inputs, Tabular) or are_tied or len(fold.train) < FEWEST_ROWS:
+    if not spec.inputs.is_light or len(fold.train) < FEWEST_ROWS:
         return None
     rows = spread(fold.train, MOST_ROWS)
     x = nn.Sequential(flattening(spec.inputs)[0])(fold.inputs(rows, torch.float64))

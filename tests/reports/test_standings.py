@@ -40,10 +40,8 @@ def test_a_setting_cannot_win_on_the_seeds_that_did_not_diverge(make_sweep):
     [
         ({"a": [1.0, 1.1, 0.9], "b": [3.0, 3.2, 3.1]}, "runner-up is clear of seed noise"),
         ({"a": [1.0, 3.0, 2.0], "b": [3.0, 1.2, 2.1]}, "runner-up is within seed noise"),
-        ({"a": [1.0, 1.0], "b": [1.0, 1.0]}, "runner-up is within seed noise"),
+        ({"a": [1.0, 1.0], "b": [1.0, 1.0]}, "optimizer.lr changed nothing"),
         ({"a": [1.0], "b": [3.0]}, "may be seed noise"),
-        ({"a": [1.0, 1.1, 0.9]}, "beats the baseline, clear of seed noise"),
-        ({"a": [1.0, 7.0, 4.0]}, "beats the baseline, but within seed noise"),
         ({"a": [9.0, 9.5]}, "does not beat the baseline"),
         ({"a": [1e200, 1e300], "b": [2e300, 1e200]}, "does not beat the baseline"),
         ({"a": [1.0, "diverged"]}, "Some of its seeds diverged"),
@@ -54,6 +52,42 @@ def test_a_setting_cannot_win_on_the_seeds_that_did_not_diverge(make_sweep):
 )
 def test_the_verdict_says_how_far_to_trust_the_winner(make_sweep, losses, expected):
     assert expected in verdict(make_sweep(losses))
+
+
+@pytest.mark.parametrize(
+    ("gains", "expected"),
+    [
+        (["baseline", "baseline", "average"], "clearly beats the baseline"),
+        (["baseline", "average", "average"], "no clear gain over the baseline"),
+        (["none", "none", "baseline"], "There is no winner"),
+    ],
+)
+def test_seeds_that_agree_make_no_gain_that_the_rows_do_not_show(make_sweep, gains, expected):
+    entries = make_sweep({"a": [1.0, 1.01, 0.99]})
+    for entry, gain in zip(entries, gains, strict=True):
+        entry.metrics.gain = gain
+    assert expected in verdict(entries)
+    assert (rank(entries).command is None) == (expected == "There is no winner")
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        ([0.1, 5.0, 0.1, 0.8], "noise from row to row"),
+        ([1.4, 1.5, 1.6, 1.5], "clear of seed noise"),
+    ],
+)
+def test_a_lead_has_to_hold_over_rows_too(make_sweep, second, expected):
+    by_value = {"a": [1.0] * 4, "b": second}
+    entries = make_sweep({"a": [1.0, 1.0, 1.01], "b": [1.5, 1.5, 1.51]})
+    standings = rank(entries, lambda entry: by_value[entry.settings["optimizer.lr"]])
+    assert expected in " ".join(standings.verdict)
+
+
+def test_the_validation_seed_is_a_repeat(make_sweep):
+    standings = rank(make_sweep({"0": [2.0], "1": [1.0]}, key="validation.seed"))
+    assert [group.mean for group in standings.groups] == [1.5]
+    assert "validation.seed=0" in standings.command
 
 
 def test_ranking_by_training_error_is_admitted(make_sweep):
@@ -70,9 +104,9 @@ def test_an_unvalidated_job_cannot_beat_a_validated_one(make_sweep):
     assert "may not compare" in verdict(entries)
 
 
-def test_the_command_survives_a_shell(make_sweep):
+def test_the_command_survives_a_shell_and_ignores_the_luckiest_seed(make_sweep):
     command = rank(make_sweep({"'CO(GT) $x'": [2.0, 1.0]}, key="data.drop")).command
-    assert shlex.split(command) == ["nnfit", "train", "data.drop='CO(GT) $x'", "seed=1"]
+    assert shlex.split(command) == ["nnfit", "train", "data.drop='CO(GT) $x'", "seed=0"]
 
 
 def test_leaderboard_has_a_row_per_job_best_first(make_sweep, tmp_path):

@@ -2,19 +2,15 @@
 
 import csv
 import io
-import re
 from pathlib import Path
 from typing import Any
 
 from nnfit.record import Entry, Scores
 from nnfit.reports.scores import SPLITS
 from nnfit.reports.standings import Standings
-from nnfit.reports.text import is_finite
+from nnfit.reports.text import as_text, is_finite
 from nnfit.runs.files import write
 from nnfit.runs.folder import LEADERBOARD
-
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def write_leaderboard(standings: Standings, folder: Path) -> None:
@@ -23,18 +19,18 @@ def write_leaderboard(standings: Standings, folder: Path) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
     header = ["job", "status", *standings.keys, *names, "parameters", "findings", "error"]
-    writer.writerow(map(_inert, header))
+    writer.writerow(map(as_text, header))
     for entry, row in zip(standings.entries, scores, strict=True):
         metrics = entry.metrics
         writer.writerow(
             [
                 entry.job,
                 metrics.status,
-                *(_inert(entry.settings.get(key, "")) for key in standings.keys),
+                *(as_text(entry.settings.get(key, "")) for key in standings.keys),
                 *map(row.get, names),
                 metrics.parameters or None,
                 " ".join(finding.kind for finding in metrics.findings),
-                _inert(metrics.error or ""),
+                as_text(metrics.error or ""),
             ]
         )
     write(folder / LEADERBOARD, text.getvalue())
@@ -53,8 +49,3 @@ def _flatten(tree: Scores, prefix: str = "") -> dict[str, Any]:
         elif is_finite(value):
             flat[prefix + key] = value
     return flat
-
-
-def _inert(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running `text` as a formula."""
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text

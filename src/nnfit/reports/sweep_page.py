@@ -36,7 +36,7 @@ class Board(NamedTuple):
 
 
 def write_sweep_report(standings: Standings, folder: Path) -> None:
-    keys = [key for key in standings.keys if key != "seed"]
+    keys = standings.settings
     write_page(
         folder,
         "sweep.html",
@@ -101,7 +101,7 @@ def _as_number(text: str) -> float | None:
 
 
 def _effects(standings: Standings, keys: list[str]) -> Iterator[Panel]:
-    if standings.winner is None:
+    if standings.leader is None:
         return
     for key in keys:
         jobs: dict[str, list[Entry]] = {value: [] for value in standings.values(key)}

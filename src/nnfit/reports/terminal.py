@@ -36,7 +36,7 @@ def all_clear(record: Record) -> str:
             "No findings in the losses. With trainer.record=false, dead or saturated units and "
             "vanishing gradients were not checked."
         )
-    if record.recipe.architecture.name == "custom" and not history.layers("activations", "dead"):
+    if record.recipe.architecture.source and not history.layers("activations", "dead"):
         return (
             "No findings in the losses and gradients. Dead or saturated units were not checked, "
             "since the network runs no activation module, such as nn.ReLU."
@@ -86,7 +86,7 @@ def _finding(finding: Finding) -> str:
 def _groups(standings: Standings) -> str:
     if not standings.groups:
         return ""
-    keys = [key for key in standings.keys if key != "seed"]
+    keys = standings.settings
     rows = [["#", *keys, standings.measure, "sd", "seeds", "findings"]]
     for place, group in enumerate(standings.groups[:MAX_GROUPS], start=1):
         settings = [clipped(group.settings.get(key, ""), 30) for key in keys]

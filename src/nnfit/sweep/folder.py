@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,8 @@ def sum_up(folder: Path) -> Standings:
         [
             Entry(int(job.name), settings, lines, files.read_metrics(job))
             for job, settings, lines in zip(jobs, swept_settings(overrides), overrides, strict=True)
-        ]
+        ],
+        partial(_losses_by_block, folder),
     )
     write_leaderboard(standings, folder)
     write_sweep_report(standings, folder)
@@ -97,6 +99,10 @@ def sum_up(folder: Path) -> Standings:
         _write_mean_curves(group, folder)
     files.remove_if_empty(folder / files.CHECKPOINTS)
     return standings
+
+
+def _losses_by_block(sweep: Path, entry: Entry) -> list[float]:
+    return files.read_record(sweep / str(entry.job)).losses
 
 
 def swept_settings(jobs: Sequence[Sequence[str]]) -> list[dict[str, str]]:

@@ -21,8 +21,8 @@ from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
 from nnfit.engines.stacked.engine import fit_stacked
 from nnfit.engines.stacked.stacks import form_stacks
+from nnfit.engines.workers import Work, spread_over, usable_cores
 from nnfit.evaluation.splits import split
-from nnfit.pipeline.workers import Work, spread_over, usable_cores
 from nnfit.recipe import Architecture, Optimizer, Recipe
 
 # members, layer sizes, activation, rows, batch, steps

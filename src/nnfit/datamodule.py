@@ -16,7 +16,9 @@ from nnfit import config
 from nnfit.data import sources
 from nnfit.data.batches import CPU, Batch, TrainingBatches, as_batch, steps_per_epoch
 from nnfit.data.dataset import Rows
-from nnfit.data.folds import Fold, split
+from nnfit.data.folds import Fold
+from nnfit.evaluation.splits import split
+from nnfit.evaluation.study import Study
 from nnfit.networks.dense import flattening
 from nnfit.objectives.scores import decode
 
@@ -135,9 +137,10 @@ class TableDataModule(FoldDataModule):
     ) -> None:
         settings |= {"name": "table", "path": path, "target": target}
         plain = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-        dataset = sources.load(config.Data(**plain))
+        dataset = sources.load(data := config.Data(**plain))
         holdout = config.Validation("holdout", share=val_share, refit=False)
-        fold = split(dataset, holdout if val_share else config.Validation("none")).kept
+        validation = holdout if val_share else config.Validation("none")
+        fold = Study.of(dataset, data, validation).split.kept
         super().__init__(fold, batch_size, seed)
         layers, self.in_features = flattening(dataset.spec.inputs)
         self._one_hot = torch.nn.Sequential(layers)

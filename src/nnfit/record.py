@@ -180,6 +180,7 @@ class Record(Struct, kw_only=True):
     columns: list[tuple[str, str]]  # (column, how it was taken)
     notes: list[str]  # what else the reader and the run decided
     command: str
+    coefficients: str = ""  # of a linear model, in the user's units
     losses: list[float] = []  # held-out, summed within untied blocks of rows, for comparing runs
     versions: dict[str, str]
 

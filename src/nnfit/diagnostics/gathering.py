@@ -12,6 +12,7 @@ from nnfit.data.folds import spread
 from nnfit.diagnostics.evidence import Errors, Evidence, Rarity, Scale
 from nnfit.diagnostics.findings import diagnose
 from nnfit.diagnostics.remedies import Remedies, firm_decay
+from nnfit.diagnostics.wiring import slips
 from nnfit.evaluation.smoother import smooth
 from nnfit.evaluation.study import Study
 from nnfit.objectives.scores import average_prediction, score
@@ -40,6 +41,8 @@ class Course(NamedTuple):
 
 
 def findings_for(study: Study, config: Config, course: Course, record: Record) -> list[Finding]:
+    if found := slips(record.recipe.architecture, study.split.kept):  # all else follows from these
+        return [Finding(slip.kind, slip.layer, slip.evidence, []) for slip in found]
     run = Evidence(
         record.history,
         course.diverged_at,

@@ -43,9 +43,10 @@ class Study:
     doubt: str = ""  # why the held-out score may be too good
 
     @classmethod
-    def of(cls, given: Dataset, settings: config.Config, seen: Seen | None = None) -> Self:
-        options = settings.validation
-        dataset = given if settings.data.outliers == "keep" else without_wild_rows(given)
+    def of(
+        cls, given: Dataset, data: config.Data, options: config.Validation, seen: Seen | None = None
+    ) -> Self:
+        dataset = given if data.outliers == "keep" else without_wild_rows(given)
         prints = copies.fingerprints(dataset.rows.inputs)
         dataset = _without_copies_in_test(dataset, prints, seen)
         ties = Ties.stated(dataset) if options.independent else find_ties(dataset, prints)

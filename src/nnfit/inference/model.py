@@ -176,7 +176,7 @@ class Model(nn.Module):
         """(B, C) -> (B, C): which cells put encoded rows out of range."""
         if not hasattr(self.scaler, "unfamiliar_cells"):
             return self.scaler.unfamiliar(rows)[:, None].expand_as(rows)
-        return self.scaler.unfamiliar_cells(rows)  # type: ignore[operator]
+        return self.scaler.unfamiliar_cells(rows)
 
     def score(self, answers: Answers, targets: Tensor, weights: Tensor | None = None) -> Scores:
         positives = [threshold.label if threshold else None for threshold in self.thresholds]

@@ -22,7 +22,7 @@ CULPRITS, SEPARATOR = "out_of_range_columns", "; "
 
 def predictions(model: Model, path: Path, layout: Layout, level: float) -> Iterator[DataFrame]:
     """The rows of a file or a folder, a piece at a time."""
-    for frame in model.encoder.read(path, layout):  # type: ignore[call-arg]
+    for frame in model.encoder.read(path, layout):
         with blaming(path):
             rows = model.encoder.encode(frame)
         yield with_predictions(model, frame, rows, level)

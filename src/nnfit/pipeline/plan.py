@@ -110,7 +110,9 @@ class Planner:
         key = rows + msgspec.json.encode([config.validation, config.model.start_from])
         if key not in self._studies:
             dataset = in_earlier_terms(self._datasets[rows], config)
-            self._studies[key] = Study.of(dataset, config, seen_before(config))
+            self._studies[key] = Study.of(
+                dataset, config.data, config.validation, seen_before(config)
+            )
         return self._studies[key]
 
 

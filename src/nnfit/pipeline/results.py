@@ -19,6 +19,7 @@ from nnfit.inference.assessment import PLOTTED, calibrate_, outcomes
 from nnfit.inference.model import Model, Part
 from nnfit.objectives.scores import Answers, score
 from nnfit.pipeline.finetuning import starting_model
+from nnfit.pipeline.inspection import coefficients
 from nnfit.pipeline.lineage import longer_training
 from nnfit.pipeline.plan import Plan
 from nnfit.recipe import Architecture, Recipe
@@ -76,6 +77,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
         curve=curve,
         columns=dataset.columns,
         notes=dataset.notes + study.split.notes + notes,
+        coefficients=coefficients(model) if model else "",
         losses=judged.losses,
         command=command,
         versions=_versions(),
@@ -117,6 +119,9 @@ def _choose(plan: Plan, books: list[Logbook]) -> Choice:
     if book.best:
         epoch = book.best / book.job.steps_per_epoch
         notes.append(f"Early stopping kept the weights of epoch {epoch:,.0f}.")
+    if book.stopped_at is None and (last := max(book.readings)) < book.job.steps:
+        epoch, planned = last / book.job.steps_per_epoch, book.job.recipe.max_epochs
+        notes.append(f"The Trainer ended training at epoch {epoch:,.4g} of {planned:,}.")
     parts = [
         Part(design, share / len(networks), weights)
         for share, (design, networks) in zip(shares, options, strict=True)

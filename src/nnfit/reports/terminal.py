@@ -21,6 +21,7 @@ def run_summary(record: Record, folder: Path) -> str:
         _columns(record.columns),
         "\n".join(paragraph(note, "Note: ") for note in record.notes),
         *map(_scores, score_tables(record)),
+        record.coefficients,
         printable(record.verdict),
         *map(_finding, metrics.findings),
         paragraph(all_clear(record)) if metrics.status == "ok" and not metrics.findings else "",
@@ -39,7 +40,7 @@ def all_clear(record: Record) -> str:
     if record.recipe.architecture.source and not history.layers("activations", "dead"):
         return (
             "No findings in the losses and gradients. Dead or saturated units were not checked, "
-            "since the network runs no activation module, such as nn.ReLU."
+            "since the network runs no activation that nnfit knows."
         )
     return HEALTHY
 

@@ -127,8 +127,3 @@ def _sources(inputs: Sequence[Path]) -> Iterator[Path]:
                 if key.lstrip("+") in ("data.path", "data.test_path")
             ]
         yield from filter(Path.exists, paths)
-
-
-def check_output(output: Path, *inputs: Path) -> None:
-    if output.is_dir() or (output.exists() and any(map(output.samefile, _sources(inputs)))):
-        raise UserError(f"output={output} would overwrite one of this command's own inputs.")

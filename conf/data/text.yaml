@@ -6,6 +6,7 @@ name: text
 _target_: nnfit.data.text.source.TextSource
 text: null
 task: auto
+length: 256  # tokens of a text that are read
 augment: true
 dayfirst: null
 group: null  # rows that share this column's value stay in one fold

@@ -24,7 +24,11 @@ _DENSE |= _within("nnfit.networks.dense", branched="Branched")
 NETWORKS: dict[type, dict[str, str]] = {
     Tabular: _DENSE
     | _within("nnfit.networks.dense", multitask="Multitask")
-    | _within("nnfit.networks.embedded", embedded="Embedded"),
+    | _within("nnfit.networks.embedded", embedded="Embedded")
+    | _within("nnfit.networks.binned", binned="Binned")
+    | _within("nnfit.networks.projected", projected="Projected")
+    | _within("nnfit.networks.curves", polynomial="Polynomial", cycles="Cycles")
+    | _within("nnfit.networks.curves", exponentials="Exponentials"),
     Images: _within("nnfit.networks.convolutional", cnn="CNN", deep_cnn="DeepCNN")
     | _within("nnfit.networks.convolutional", resnet="ResNet", inception="Inception")
     | _DENSE,

@@ -73,3 +73,5 @@ class Recipe(Struct, frozen=True):
     gradient_clip_val: float | None = None
     patience: int | None = None  # epochs without a better held-out loss before stopping
     replicas: int = 1  # networks from different seeds, averaged
+    averaging: float = 0.0  # the share of the steps so far over which the kept weights are averaged
+    keeps_folds: bool = False  # whether the folds' networks join the kept ones in the model

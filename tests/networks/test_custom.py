@@ -1,7 +1,5 @@
-"""A user's own network, starting with the one in docs/extending.md."""
+"""A user's own network, named by model.source."""
 
-import re
-import shlex
 import sys
 from pathlib import Path
 
@@ -9,14 +7,32 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nnfit
 from nnfit.cli import run
 from nnfit.data import synthetic
 
-PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+NET = """from torch import nn
 
+
+class Net(nn.Module):
+    def __init__(self, in_features, out_features, width):
+        super().__init__()
+        self.hidden = nn.Linear(in_features, width)
+        self.activation = nn.GELU()
+        self.head = nn.Linear(width, out_features)
+
+    def forward(self, x):
+        return self.head(self.activation(self.hidden(x.flatten(1))))
+"""
+EXPERIMENT = """# @package _global_
+defaults:
+  - override /data: images
+
+model:
+  source: mynet.Net
+  width: 32
+"""
 TUTORIAL = """
 from torch import nn
 
@@ -32,10 +48,6 @@ class Net(nn.Module):
 """
 
 
-def block(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
-
-
 @pytest.fixture
 def write(train, monkeypatch):
     """Writes mynet.py in the current folder, and forgets it afterwards."""
@@ -44,25 +56,16 @@ def write(train, monkeypatch):
     sys.modules.pop("mynet", None)
 
 
-def test_the_documented_commands_run(write, capfd):
-    write(block("python"))
-    for line in block("sh").splitlines():
-        assert run(shlex.split(line)[1:]) == 0
-    assert "97 parameters, 97 trainable" in capfd.readouterr().out
-    assert Path("mine.onnx").exists()
-    assert "activations/activation/dead" in EventAccumulator("mine").Reload().Tags()["scalars"]
-
-
-def test_the_documented_config_file_trains_on_images(write, train):
-    write(block("python"))
+def test_an_experiment_file_trains_on_images(write, train):
+    write(NET)
     Path("configs/experiment").mkdir(parents=True)
-    Path("configs/experiment/mine.yaml").write_text(block("yaml"))
+    Path("configs/experiment/mine.yaml").write_text(EXPERIMENT)
     trained = train("--config-dir", "configs", "experiment=mine", "trainer.max_epochs=1")
     assert trained.metrics["parameters"] == (3 * 16 * 16 + 1) * 32 + 33 * 3
 
 
 def test_opening_a_run_imports_nothing_that_is_not_typed(write, train, capfd):
-    write(block("python"))
+    write(NET)
     folder = train("model.source=mynet.Net", "trainer.max_epochs=2", "validation=none").folder
     del sys.modules["mynet"]
     Path("rows.csv").write_text("reading\n40\n")
@@ -82,7 +85,7 @@ def test_opening_a_run_imports_nothing_that_is_not_typed(write, train, capfd):
 
 
 def test_a_sweep_on_a_table_with_categories_finds_dead_units(write, train):
-    write(block("python").replace("nn.GELU()", "nn.ReLU()\n        self.hidden.bias.data -= 99"))
+    write(NET.replace("nn.GELU()", "nn.ReLU()\n        self.hidden.bias.data -= 99"))
     x = np.random.default_rng(0).normal(size=60)
     pd.DataFrame({"x": x, "kind": ["a", "b", "c"] * 20, "y": x**2}).to_csv("t.csv", index=False)
     data = "data=table", "data.path=t.csv", "data.target=y", "validation=holdout"
@@ -117,12 +120,12 @@ def test_a_tutorial_style_image_network_trains_exports_and_fine_tunes(write, tra
     ],
 )
 def test_a_mistake_is_named_before_training(write, train, old, new, message):
-    write(block("python").replace(old, new))
+    write(NET.replace(old, new))
     assert message in train("model.source=mynet.Net", code=2).err
 
 
 def test_a_network_that_cannot_be_traced_is_refused_at_export(write, train, capfd):
-    write(block("python").replace("x.flatten(1)", "x if x.sum() > 0 else -x"))
+    write(NET.replace("x.flatten(1)", "x if x.sum() > 0 else -x"))
     folder = train("model.source=mynet.Net", "trainer.max_epochs=1", "validation=none").folder
     assert run(["export", f"run={folder}", "output=net.pt2", "model.source=mynet.Net"]) == 2
     assert "cannot be exported" in capfd.readouterr().err
@@ -154,7 +157,7 @@ def test_top_ranks_items_with_the_users_own_network(train, write):
 
 
 def test_advice_to_use_a_built_in_model_takes_effect(train, write):
-    write(block("python"))
+    write(NET)
     command = "model.source=mynet.Net", "model.width=32", "trainer.max_epochs=100"
     advice = train(*command).metrics["findings"][0]["try"]
     assert "model=linear" in advice

@@ -58,8 +58,8 @@ def write_rows(shift=0.0):
 def _workplace(tmp_path, monkeypatch):
     """Two workers of one thread each, whatever the machine."""
     monkeypatch.chdir(tmp_path)
-    for module in ("pipeline.run", "sweep.local"):
-        monkeypatch.setattr(f"nnfit.{module}.usable_cores", lambda: 2)
+    for module in ("pipeline.training", "sweep.local"):
+        monkeypatch.setattr(f"nnfit.{module}.usable_cores", lambda *_: 2)
     write_rows()
     with threads(1):
         yield

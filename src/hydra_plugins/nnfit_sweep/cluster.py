@@ -25,4 +25,4 @@ class ClusterLauncher(local.LocalLauncher):
 
         request = checked(self.options, Request, "hydra.launcher")
         cluster = Cluster(request, Path(config.hydra.sweep.dir))
-        self.sweep = Sweep(hydra_context.config_loader, config, cluster)
+        self.sweep = Sweep(hydra_context, task_function, config, cluster)

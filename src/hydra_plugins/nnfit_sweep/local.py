@@ -21,7 +21,7 @@ class LocalLauncher(Launcher):
     ) -> None:
         from nnfit.sweep.launching import Sweep
 
-        self.sweep = Sweep(hydra_context.config_loader, config, self.executor())
+        self.sweep = Sweep(hydra_context, task_function, config, self.executor())
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int

@@ -21,12 +21,12 @@ class CommandLine:
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> Self:
-        from hydra._internal.utils import get_args_parser
+        from nnfit.config.app import argument_parser  # the other commands need no Hydra
 
         def refuse(message: str) -> NoReturn:
             raise UserError(f"{message}. Settings are written KEY=VALUE; see nnfit train --help.")
 
-        parser = get_args_parser()
+        parser = argument_parser()
         parser.error = refuse  # type: ignore[method-assign]
         given = vars(parser.parse_intermixed_args(arguments))
         line = cls(given.pop("overrides"), {name: value for name, value in given.items() if value})

@@ -1,27 +1,28 @@
 """`nnfit train`: a Hydra app, with its errors put plainly."""
 
 import os
+import re
 import sys
+from contextlib import chdir, nullcontext
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
-import hydra
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobReturn, run_job
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from nnfit.cli import EXPECTED, complain
+from nnfit.cli import COMMANDS, EXPECTED, complain
 from nnfit.cli.arguments import CommandLine
 from nnfit.cli.resuming import resumption
-from nnfit.config.composing import CONF, Composed, plain_errors
+from nnfit.config.app import run_app
+from nnfit.config.composing import Composed
 from nnfit.engines.ddp.launcher import launched
 from nnfit.errors import RunFailed
 from nnfit.record import Record
 from nnfit.reports.terminal import run_summary
 from nnfit.runs import folder as files
-from nnfit.runs.claims import provisional, remove_checkpoints
+from nnfit.runs.claims import remove_checkpoints
 from nnfit.runs.files import verify
 
 
@@ -34,18 +35,30 @@ def train(arguments: list[str]) -> int:
             return team.follow()
     line = resumption(CommandLine.parse(arguments))
     _note_unused_place(line)
-    app = hydra.main(str(CONF), "config", version_base="1.3")(_job)
     try:
-        with (
-            patch.object(sys, "argv", ["nnfit train", *line.for_hydra()]),
-            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra then raises, and prints nothing
-            patch("hydra._internal.hydra.run_job", _run_job),
-            plain_errors(),
-        ):
-            app()
-    except SystemExit as ended:
-        return int(ended.code or 0)
+        if "shell_completion" in line.flags:
+            _complete(line)
+        else:
+            run_app(_job, ["nnfit train", *line.for_hydra()])
+    except (_Ended, SystemExit) as ended:
+        return int(ended.args[0] or 0) if ended.args else 0
     return 0
+
+
+class _Ended(Exception):
+    """Holds an exit code. Unlike `SystemExit`, it lets Hydra tell its callbacks of a job's end."""
+
+
+def _complete(line: CommandLine) -> None:
+    """Hydra's tab completion, which takes everything after the program's name for settings."""
+    program = sys.argv[0] if sys.argv[0].endswith("train.py") else "nnfit"
+    typed = os.environ.get("COMP_LINE", "")
+    if program == "nnfit" and (words := re.fullmatch(r"\s*\S+\s+(\S*)(\s.*)?", typed)):
+        if words[1] != "train" or not words[2]:
+            return print(*([] if words[2] else COMMANDS), sep="\n")
+        typed = f"nnfit{words[2]}"
+    with patch.dict(os.environ, COMP_LINE=typed):
+        run_app(_job, [program, *line.for_hydra()])
 
 
 def _note_unused_place(line: CommandLine) -> None:
@@ -61,17 +74,15 @@ def _note_unused_place(line: CommandLine) -> None:
         print(f"Note: {unused} has no effect {mode} -m. Use {used}.", file=sys.stderr)
 
 
-def _run_job(*, config: DictConfig, **options: Any) -> JobReturn:
-    """Hydra makes a run's folder, and may write there, before the run can be refused. It has no
-    hook that could stop it."""
-    OmegaConf.update(config, "hydra.output_subdir", None)
-    with provisional(Path(config.hydra.run.dir), "hydra.run.dir"):
-        return run_job(config=config, **options)
-
-
 def _job(config: DictConfig) -> float:
     """Train one config. Returns its held-out loss, for sweepers that search."""
     hydra_config = HydraConfig.get()
+    # With hydra.job.chdir only training goes on in the run's folder, which must supply no modules.
+    with chdir(hydra_config.runtime.cwd) if hydra_config.job.chdir else nullcontext():
+        return _reported(config, hydra_config)
+
+
+def _reported(config: DictConfig, hydra_config: HydraConf) -> float:
     folder = files.shortened(Path(hydra_config.runtime.output_dir))
     alone = hydra_config.mode != RunMode.MULTIRUN
     try:
@@ -85,7 +96,7 @@ def _job(config: DictConfig) -> float:
             raise error if stopped else RunFailed from None  # which a stock launcher goes on from
         if stopped and (folder / files.LAUNCH).exists():
             print(files.resume_hint(folder, own=True), file=sys.stderr)
-        sys.exit(code)
+        raise _Ended(code) from None
     return (record.metrics.val or record.metrics.train)["loss"]
 
 

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -14,14 +14,17 @@ from typing import Any, Self
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.utils import setup_globals
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override, setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from msgspec.structs import fields, replace
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from nnfit.choices import BUILT_IN
 from nnfit.config import Config, check
+from nnfit.config.checking import Tree
 from nnfit.errors import UserError
 from nnfit.runs.files import write
 from nnfit.runs.folder import HYDRA, LAUNCH, Launch, read_launch, write_json
@@ -35,8 +38,6 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 OmegaConf.register_new_resolver(
     "nnfit.unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
 )
-
-Tree = dict[str, Any]
 
 # What other tools call these settings.
 OTHER_NAMES = {"learning_rate": "lr", "epochs": "max_epochs", "layers": "depth", "hidden": "width"}
@@ -54,7 +55,9 @@ class Composed:
     @classmethod
     def of(cls, config: DictConfig, hydra: DictConfig) -> Self:
         tree = {key: _plain(config, key) for key in map(str, config) if key != "hydra"}
-        return cls.from_trees(tree, OmegaConf.to_container(hydra))  # type: ignore[arg-type]
+        own: Any = OmegaConf.to_container(hydra)
+        own["job"]["env_set"] = dict(hydra.job.env_set)
+        return cls.from_trees(tree, own)
 
     @classmethod
     def from_trees(cls, tree: Tree, hydra: Tree) -> Self:
@@ -63,7 +66,7 @@ class Composed:
     @cached_property
     def config(self) -> Config:
         config = check(self.tree, self.hydra.get("runtime", {}).get("choices"))
-        if self.directory == Path.cwd():
+        if self.directory == Path.cwd() and not self.hydra["job"]["chdir"]:
             return config
         # Moving into that folder instead would let it supply modules to import.
         data, model, find = config.data, config.model, self._find
@@ -91,6 +94,19 @@ class Composed:
         for name, content in contents.items():
             write(folder / HYDRA / f"{name}.yaml", _as_yaml(content))
 
+    @contextmanager
+    def as_hydra_job(self, folder: Path) -> Iterator[None]:
+        """Give the user's code the directory, environment and `HydraConfig` that Hydra would."""
+        job, has_config = self.hydra["job"], self.hydra["mode"] != RunMode.MULTIRUN
+        with (
+            nullcontext()
+            if has_config
+            else as_current(OmegaConf.create(self.tree | {"hydra": self.hydra})),
+            env_override(job["env_set"]),
+            chdir(folder) if job["chdir"] else nullcontext(),
+        ):
+            yield
+
     def _find(self, path: str | None) -> str | None:
         """A relative path starts where it first did or, if it leads nowhere now, from here."""
         return str(self.directory / path) if path and (self.directory / path).exists() else path
@@ -103,6 +119,17 @@ def compose(overrides: Sequence[str]) -> tuple[Composed, Path]:
     with plain_errors():
         config = loader.load_configuration("config", list(overrides), RunMode.RUN)
         return Composed.of(config, config.hydra), Path(config.hydra.run.dir)
+
+
+@contextmanager
+def as_current(config: DictConfig) -> Iterator[None]:
+    """Make it the config that `HydraConfig.get()` and `${hydra:...}` read."""
+    current = HydraConfig.instance()
+    before, current.cfg = current.cfg, config  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        current.cfg = before
 
 
 @contextmanager
@@ -156,11 +183,23 @@ def _keys_near(key: str) -> str:
     ]
     if key in dotted:
         return "It belongs to another kind of data; choose that with data=."
+    if (
+        section == "trainer"
+        and name not in OTHER_NAMES
+        and not get_close_matches(key, dotted, 1, 0.9)
+    ):
+        own = ", ".join(each for each in dotted if each.startswith("trainer."))
+        return f"For a flag of Lightning's Trainer, write +{key}. nnfit's own are: {own}."
     keys = [each for each in dotted if each.startswith(f"{section}.")] or tops
     # By the last part alone, since a key is often typed without its section or under another.
     by_name = {each.rpartition(".")[2]: each for each in [*dotted, *tops, *keys]}
     near = get_close_matches(OTHER_NAMES.get(name, name), by_name, n=1, cutoff=0.75)
-    return f"Did you mean {by_name[near[0]]}?" if near else f"Choose from: {', '.join(keys)}."
+    return (
+        f"Did you mean {by_name[near[0]]}?"
+        if near
+        else f"Choose from: {', '.join(keys)}."
+        + f" For an argument of your own class, write +{key}." * (section in BUILT_IN)
+    )
 
 
 def _syntax(override: str) -> str:

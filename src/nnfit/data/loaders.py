@@ -1,13 +1,10 @@
 """A user's LightningDataModule as a data source. Its loaders are read once, into a `Dataset`."""
 
 import math
-import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from pandas import DataFrame
 from torch import Tensor
@@ -63,10 +60,9 @@ class LoaderSource(Source):
         self.module = module
 
     def load(self, options: config.Data) -> Dataset:
-        with _seeded():
-            self.module.prepare_data()
-            train, val = self._stage("fit", "train_dataloader", "val_dataloader")
-            (test,) = self._stage("test", "test_dataloader")
+        self.module.prepare_data()
+        train, val = self._stage("fit", "train_dataloader", "val_dataloader")
+        (test,) = self._stage("test", "test_dataloader")
         if train is None:
             raise UserError("The DataModule's train_dataloader gives no rows.")
         x, y = (torch.cat(parts) for parts in zip(train, val, strict=True)) if val else train
@@ -157,15 +153,3 @@ def _by_position(
     )
     standardize = options is None or options.standardize
     return TableEncoder(columns, tuple(header), tuple(header[len(gaps) :]), standardize)
-
-
-@contextmanager
-def _seeded() -> Iterator[None]:
-    """A random split must come out the same for every job, and when a run resumes."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
-            seed(0)
-        yield

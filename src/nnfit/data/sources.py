@@ -1,10 +1,12 @@
 """What a data source is, and finding one. Each is imported when it is asked for."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -112,7 +114,8 @@ def chosen_source(options: config.Data) -> Source:
         return built_in(SOURCES[options.name])()
     path, own = parsed(options.name)
     shared = {key: own.pop(key) for key in config.Data.__struct_fields__ if key in own}
-    made = instantiate(as_choice(path, own), **shared)
+    with _users_code(path):
+        made = instantiate(as_choice(path, own), **shared)
     if isinstance(made, Source):
         return made
     if not hasattr(made, "train_dataloader"):
@@ -128,9 +131,7 @@ def source_of(encoder: Encoder) -> Source:
 
 def load(options: config.Data, source: Source | None = None) -> Dataset:
     source = source or chosen_source(options)
-    with (
-        blaming(options.name, "could not load its rows") if is_code(options.name) else nullcontext()
-    ):
+    with _users_code(options.name) if is_code(options.name) else nullcontext():
         dataset = source.load(options)
     honoured = {"group": dataset.groups, "time": dataset.times, "weight": dataset.rows.weights}
     for key, values in honoured.items():
@@ -155,3 +156,16 @@ def decode_encoder(saved: dict[str, Any], named: str | None = None) -> Encoder:
         f"This model reads its rows by {kind}, which is not nnfit's. If you trust that code, add "
         "data._target_= with the class of its source, or source= in nnfit.load."
     )
+
+
+@contextmanager
+def _users_code(choice: str) -> Iterator[None]:
+    """A random split must come out the same for every job, and when a run resumes."""
+    with ExitStack() as stack:
+        stack.enter_context(blaming(choice, "could not load its rows"))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(0)
+        yield

@@ -48,7 +48,10 @@ def _in_plain_layout(_network: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 def _try_out(network: nn.Module, spec: Spec, path: str) -> None:
     """Find a mistake before training does. This also gives lazy layers their sizes."""
     if next(network.parameters(), None) is None:
-        raise UserError(f"{path} has no parameters to train.")
+        raise UserError(
+            f"{path} has no parameters to train. Layers in a plain list, or made in forward, do "
+            "not count: make them in __init__, and keep a list of them in an nn.ModuleList."
+        )
     network.float().eval()
     for x in (example(spec.inputs), example(spec.inputs)[:1]):
         with blaming(path, f"failed on a batch of shape {tuple(x.shape)}"):

@@ -122,7 +122,7 @@ class TextPool(nn.Module):
         present = present[..., None]
         if self.pool == "average":
             return (x * present).sum(dim=1) / present.sum(dim=1)
-        scores = x + torch.where(present, 0, -torch.inf)
+        scores = x + torch.where(present, 0.0, -torch.inf)
         if self.pool == "adaptive":
             return (x * scores.softmax(dim=1)).sum(dim=1)
         if torch.compiler.is_exporting():

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from nnfit.optim.optimizers import EPS
-from nnfit.optim.optimizers import torch_optimizer as torch_optimizer
 
 
 class Settings(NamedTuple):

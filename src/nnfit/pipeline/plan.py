@@ -10,10 +10,12 @@ from nnfit.choices import is_code
 from nnfit.config import Config, Data, Threshold
 from nnfit.data import sources
 from nnfit.data.dataset import Dataset
+from nnfit.diagnostics.wiring import slips
 from nnfit.engines.ddp import team
 from nnfit.engines.job import Hardware, Job
 from nnfit.engines.stacked.stacks import obstacle
 from nnfit.errors import UserError
+from nnfit.evaluation import decisions
 from nnfit.evaluation.study import Study
 from nnfit.instantiate import blaming
 from nnfit.networks.layers import activation
@@ -49,10 +51,15 @@ class Plan:
         return self.config.threshold
 
     @property
+    def warnings(self) -> list[str]:
+        """What is wrong with the user's network, though it can train."""
+        found = slips(self.jobs[0].recipe.architecture, self.study.split.kept)
+        return [f"Warning: {slip.kind}. {slip.evidence}" for slip in found]
+
+    @property
     def may_choose_line(self) -> bool:
-        return sources.source_of(self.study.dataset.encoder).offers_line and leaves_the_choice(
-            self.config
-        )
+        source = sources.source_of(self.study.dataset.encoder)
+        return source.offers_line and leaves_the_choice(self.config)
 
 
 @dataclass
@@ -71,7 +78,7 @@ class Planner:
         if needs_trainer(config):
             check_trainer_options(config)
         source, earlier = self._source(config.data), origin(config)
-        if earlier:
+        if earlier and isinstance(earlier.encoder, source.encoder):
             config = msgspec.structs.replace(
                 config, data=source.continued(config.data, earlier.encoder)
             )
@@ -79,19 +86,12 @@ class Planner:
         hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
         if earlier and earlier.is_double and config.trainer.precision == "auto":
             hardware = replace(hardware, dtype=torch.float64, bf16=False)
-        jobs = [
-            Job(
-                r,
-                study.split,
-                config.seed,
-                hardware,
-                config.trainer.record,
-                adapt_,
-            )
-            for r in recipes_for(config, study.dataset, source, earlier and earlier.design)
-        ]
+        recipes = recipes_for(config, study.dataset, source, earlier and earlier.design)
+        seed, record = config.seed, config.trainer.record
+        jobs = [Job(recipe, study.split, seed, hardware, record, adapt_) for recipe in recipes]
         if not study.split.folds:
             jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
+        decisions.check(config.threshold, study.split)
         for job in jobs:
             _check(job)
         if not self.remote:
@@ -106,7 +106,9 @@ class Planner:
     def _study(self, config: Config) -> Study:
         rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))
         if rows not in self._datasets:
-            self._datasets[rows] = self.dataset or sources.load(config.data)
+            self._datasets[rows] = self.dataset or sources.load(
+                config.data, self._source(config.data)
+            )
         key = rows + msgspec.json.encode([config.validation, config.model.start_from])
         if key not in self._studies:
             dataset = in_earlier_terms(self._datasets[rows], config)
@@ -178,6 +180,7 @@ def _check(job: Job) -> None:
         )
     job.frozen()  # building a network checks model.start_from and model.freeze
     job.objective.is_plain  # noqa: B018 (this checks the loss against the targets)
+    slips(recipe.architecture, job.split.kept)  # refuses a network that cannot train
     _try_out(job)
 
 

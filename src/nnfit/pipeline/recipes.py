@@ -1,7 +1,9 @@
 """From a config to the recipes that a run trains. Whatever the user typed wins over a default."""
 
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -17,6 +19,8 @@ from nnfit.pipeline.trainer import needs_trainer
 from nnfit.recipe import Architecture, Loss, Optimizer, Recipe
 
 LM_LOSSES = ("mse", "bce", "cross_entropy")
+_SECTIONS = {"architecture": "model", "optimizer": "optimizer", "loss": "loss"}
+_KEYS = {"schedule": "schedule", "batch_size": "data.batch_size", "replicas": "model.replicas"}
 
 
 def leaves_the_choice(config: Config) -> bool:
@@ -98,3 +102,19 @@ def _typed(section: Struct, kind: type[Struct]) -> dict[str, Any]:
     """The values that `section` gives for fields of `kind`."""
     given = asdict(section).items()
     return {k: v for k, v in given if k in kind.__struct_fields__ and v not in (None, "auto")}
+
+
+@lru_cache(maxsize=256)
+def as_text(recipe: Recipe) -> str:
+    """Every value of a recipe, under the key that sets it."""
+    rest = msgspec.to_builtins(recipe)
+    sections = {group: rest.pop(field) for field, group in _SECTIONS.items()}
+    settings = {"activation": sections["model"].pop("activation")}
+    for group, values in sections.items():
+        settings |= {group if key == "name" else f"{group}.{key}": v for key, v in values.items()}
+    settings |= {_KEYS.get(key, f"trainer.{key}"): value for key, value in rest.items()}
+    return " ".join(f"{key}={_written(value)}" for key, value in settings.items())
+
+
+def _written(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,27 +1,26 @@
-"""One run and its folder, from the first file written there to the last."""
+"""The life of a run and its folder, which is the same alone, in a sweep and on a cluster."""
 
+import errno
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from nnfit.config.composing import Composed
-from nnfit.engines.ddp.engine import fit_distributed
 from nnfit.engines.logbook import Logbook
-from nnfit.engines.session import Session
-from nnfit.engines.stacked.engine import fit_stacked
-from nnfit.engines.stacked.stacks import form_stacks
-from nnfit.engines.standard import fit_standard
+from nnfit.engines.workers import Report
 from nnfit.inference.recommend import save_rated
 from nnfit.pipeline.checksums import check_unchanged, checksums
 from nnfit.pipeline.finetuning import inherited_rows
 from nnfit.pipeline.lineage import save_trained_on
 from nnfit.pipeline.plan import Plan
-from nnfit.pipeline.results import Result, conclude, describe
-from nnfit.pipeline.tensorboard import Board
-from nnfit.pipeline.trainer import trainer_options
-from nnfit.pipeline.workers import Report, Work, spread_over, usable_cores
+from nnfit.pipeline.recipes import as_text
+from nnfit.pipeline.results import Result, conclude
+from nnfit.pipeline.tensorboard import RunEvents
+from nnfit.pipeline.training import train
+from nnfit.record import Status
 from nnfit.reports.illustration import illustrate
 from nnfit.runs import folder as files
 from nnfit.runs.claims import remove_checkpoints
@@ -53,37 +52,22 @@ class Run:
         self.composed.write(self.folder, from_frame=self.from_frame, **self.checksums)
         for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
             (self.folder / name).unlink(missing_ok=True)
-        self._board = Board(self.folder)
+        self._events = RunEvents(self.folder)
         self.books = [Logbook(job) for job in self.plan.jobs]
-        self.books[-1].on_reading = self._board.follow
-        recipes = "; ".join(describe(job.recipe) for job in self.plan.jobs)
-        self.log(self.command, f"Engine: {self.plan.engine}, because {self.plan.reason}.", recipes)
+        self.books[-1].on_reading = self._events.follow
+        recipes = (f"Recipe: {as_text(job.recipe)}" for job in self.plan.jobs)
+        self.log(
+            self.command,
+            f"Engine: {self.plan.engine}, because {self.plan.reason}.",
+            *recipes,
+            *self.plan.warnings,
+        )
 
-    def train(self, report: Report = lambda _share: None) -> None:
-        """Train this run's jobs, which are side by side in processes of their own if several."""
-        jobs = self.plan.jobs
-        forks = len(jobs) > 1 and jobs[0].hardware.is_one_cpu and usable_cores() > 1
-        pieces = [
-            Work(partial(self._train_job, index, forks), job.steps * (2e-4 + job.step_seconds))
-            for index, job in enumerate(jobs)
-        ]
-        pieces.sort(key=lambda piece: piece.size, reverse=True)
-        spread_over(usable_cores() if forks else 1, pieces, report)
-        for index in range(len(jobs)) if forks else ():
-            self._train_job(index, False, lambda _share: None)  # reads its finished checkpoint
-
-    def _train_job(self, index: int, forked: bool, report: Report) -> None:
-        book, seconds = self.books[index], self.plan.config.trainer.checkpoint_seconds
-        checkpoint = self.folder / files.CHECKPOINTS / f"{index}.pt"
-        options = partial(trainer_options, self.plan.config, self.folder.absolute())
-        session = Session(checkpoint, seconds, report, saves_result=forked, trainer_options=options)
-        if self.plan.engine == "stacked":
-            fit_stacked([book], session, form_stacks([book.job])[0].compile)
-        elif book.job.hardware.ranks > 1:
-            fit_distributed(book, session)
-        else:
-            fit_standard(book, session)
-        self.log(*session.notes)
+    def train(self, report: Report) -> None:
+        folder = self.folder.absolute()
+        with self.composed.as_hydra_job(folder):
+            notes = train(self.plan, self.books, folder, report)
+        self.log(*notes)
 
     def finish(self, illustrated: bool) -> Result:
         result = conclude(self.plan, self.books, self.command)
@@ -95,7 +79,7 @@ class Run:
                 earlier = self.plan.config.model.start_from
                 save_rated(study.dataset.rows.inputs, self.folder, earlier)
         files.write_record(self.folder, record)
-        self._board.finish(self.plan, result, self.swept)
+        self._events.finish(self.plan, result, self.swept)
         if illustrated:
             illustrate(self.folder, record)
         self.log(*record.notes, record.verdict)
@@ -104,9 +88,71 @@ class Run:
         self.books = []
         return result
 
+    def abandon(self, status: Status, cause: str) -> None:
+        abandon(self.folder, self.composed, status, cause, self.plan.engine)
+
     def log(self, *lines: str) -> None:
         files.log(self.folder, lines)
 
     @property
     def command(self) -> str:
         return shlex.join(["nnfit", "train", *self.composed.overrides])
+
+
+def carry_out(
+    runs: Sequence[Run],
+    train: Callable[[], None],
+    on_end: Callable[[Run, Result | Exception], None],
+    illustrated: bool = False,
+) -> None:
+    """Begin the runs, `train` them, and finish each, so that every folder says how it ended.
+
+    `on_end` is given each result or error. An interruption or a full disk is raised, since every
+    later run would meet it too.
+    """
+    left = list(runs)
+
+    def fail(error: Exception, *failed: Run) -> None:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            for run in left:
+                if (run.folder / files.LAUNCH).exists():
+                    run.abandon("failed", str(error))
+            raise error
+        for run in failed:
+            run.abandon("failed", str(error))
+            on_end(run, error)
+
+    try:
+        try:
+            for run in runs:
+                run.begin()
+            train()
+        except Exception as error:
+            return fail(error, *runs)
+        for run in runs:
+            try:
+                result = run.finish(illustrated)
+            except Exception as error:
+                fail(error, run)
+            else:
+                on_end(run, result)
+            left.remove(run)
+    except KeyboardInterrupt:
+        for run in left:
+            run.abandon("interrupted", "Interrupted.")
+        raise
+
+
+def abandon(
+    folder: Path,
+    composed: Composed,
+    status: Status,
+    cause: str,
+    engine: str = "none",
+    **checksums: str,
+) -> None:
+    """Mark a run that will not finish. One that never began gets what `resume=` needs."""
+    with suppress(OSError):
+        if not (folder / files.LAUNCH).exists():
+            composed.write(folder, **checksums)
+    files.abandon(folder, status, engine, cause)

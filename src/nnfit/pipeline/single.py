@@ -1,5 +1,6 @@
 """Training one config, start to finish."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -34,28 +35,32 @@ def train_one(
         if is_new := not (folder / files.LAUNCH).exists():
             # Before the data is read, so that a run stopped while reading can be resumed too.
             files.write_json(folder / files.LAUNCH, composed.launch(from_frame=from_frame))
-        engine = "none"
         try:
             interrupts.release()
             plan = Planner(dataset).plan(composed.config)
-            from nnfit.pipeline.run import Run  # late, so that no refusal waits for Lightning
+            from nnfit.pipeline.run import Run, carry_out  # late: no refusal waits for Lightning
 
             run = Run(folder, composed, plan, from_frame=from_frame)
             run.check_unchanged()
-            engine = plan.engine
-            run.begin()
-            with progress_bar(f"Training on the {engine} engine", quiet) as report:
-                run.train(report)
-            return run.finish(illustrated=True)
         except KeyboardInterrupt:
-            files.abandon(folder, "interrupted", engine, "Interrupted.")
+            files.abandon(folder, "interrupted", "none", "Interrupted.")
             raise
-        except Exception as error:
-            if engine != "none":
-                files.abandon(folder, "failed", engine, str(error))
-            elif is_new:  # refused before any work, so the folder stays free
+        except Exception:
+            if is_new:  # refused before any work, so the folder stays free
                 (folder / files.LAUNCH).unlink()
             raise
+
+        def train() -> None:
+            for warning in () if quiet else plan.warnings:
+                print(warning, file=sys.stderr)
+            with progress_bar(f"Training on the {plan.engine} engine", quiet) as report:
+                run.train(report)
+
+        ends: list[Result | Exception] = []
+        carry_out([run], train, lambda _run, end: ends.append(end), illustrated=True)
+    if isinstance(ends[0], Exception):
+        raise ends[0]
+    return ends[0]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What a run shows in TensorBoard."""
 
+import re
 import time
 import warnings
 from collections.abc import Mapping
@@ -18,7 +19,6 @@ from nnfit.reports.terminal import all_clear
 from nnfit.runs.events import EventLog, Setting, clear_events
 
 FLUSH_SECONDS = 2.0
-# TensorBoard shows one set of HParams columns for all runs, so every run declares the same.
 METRICS = {
     "final/train_loss": ("train", "loss"),
     "final/val_loss": ("val", "loss"),
@@ -29,7 +29,9 @@ METRICS = {
 _graphs: dict[object, GraphDef | None] = {}
 
 
-class Board:
+class RunEvents:
+    """Writes a run's curves as it trains, and its settings and scores at the end."""
+
     _flushed_at: float
 
     def __init__(self, folder: Path) -> None:
@@ -50,12 +52,8 @@ class Board:
         log, metrics, step = self._log, result.record.metrics, result.record.history.steps[-1]
         if graph := network_graph(result.book.job):
             log.graph(graph)
-        settings = _settings(plan, result.record)
-        settings |= {key: value for key, value in swept.items() if key not in settings}
-        log.hparams_schema(
-            settings,
-            swept or ("model", "activation", "optimizer", "optimizer.lr"),
-            [*METRICS, "final/baseline_val_loss"],
+        settings = {key: _typed(text) for key, text in swept.items()} | _settings(
+            plan, result.record
         )
         log.hparams(settings, ok=metrics.status == "ok")
         final = {
@@ -83,7 +81,7 @@ def _settings(plan: Plan, record: Record) -> dict[str, Setting]:
     recipe, design = record.recipe, record.recipe.architecture
     return {
         "data": plan.config.data.name,
-        "model": design.name,
+        "model": design.source or design.name,
         "model.width": float(max(design.widths)),
         "model.depth": float(len(design.widths)),
         "activation": design.activation,
@@ -93,6 +91,11 @@ def _settings(plan: Plan, record: Record) -> dict[str, Setting]:
         "trainer.max_epochs": float(recipe.max_epochs),
         "seed": float(plan.config.seed),
     }
+
+
+def _typed(text: str) -> Setting:
+    """A swept number as a number, so that the table sorts and filters by it."""
+    return float(text) if re.fullmatch(r"-?\d+(\.\d*)?(e[-+]?\d+)?", text) else text
 
 
 def _as_markdown(record: Record) -> str:
@@ -111,14 +114,14 @@ def _as_markdown(record: Record) -> str:
 
 def network_graph(job: Job) -> GraphDef | None:
     """Traced once for each architecture. A network that cannot be traced goes without."""
-    from torch.utils.tensorboard._pytorch_graph import graph
-
     key = job.recipe.architecture, job.spec
     if key not in _graphs:
         x = job.split.kept.inputs(job.sample()[:2], job.dtype)
         try:
+            from torch.utils.tensorboard._pytorch_graph import graph
+
             with warnings.catch_warnings(action="ignore"), redirect_stdout(None), torch.no_grad():
                 _graphs[key] = graph(job.network(job.seed).eval(), x)[0]
-        except RuntimeError:
+        except (ImportError, RuntimeError):
             _graphs[key] = None
     return _graphs[key]

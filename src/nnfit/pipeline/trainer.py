@@ -1,9 +1,12 @@
 """The user's callbacks, loggers and flags, as arguments for Lightning's Trainer."""
 
 import inspect
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import msgspec
 
 from nnfit.config import Config
 from nnfit.errors import UserError
@@ -43,11 +46,17 @@ def check_trainer_options(config: Config) -> None:
     """Refuse a flag that the Trainer lacks, and a class that cannot be built or is no callback."""
     import lightning as L
 
-    for key in config.trainer.flags:
-        if key in SET_ELSEWHERE or key not in inspect.signature(L.Trainer).parameters:
+    known = inspect.signature(L.Trainer).parameters
+    for key, value in config.trainer.flags.items():
+        if key in SET_ELSEWHERE or key not in known:
             own = ", ".join(name for name in config.trainer.__struct_fields__ if name != "flags")
             way = SET_ELSEWHERE.get(key, f"Choose from: {own}, or a flag of Lightning's Trainer.")
             raise UserError(f"trainer.{key} is not a setting here. {way}")
+        try:
+            with suppress(TypeError):  # of a flag that also takes an object, which Lightning checks
+                msgspec.convert(value, known[key].annotation)
+        except msgspec.ValidationError as error:
+            raise UserError(f"trainer.{key}={value} does not suit the Trainer. {error}.") from None
     with TemporaryDirectory() as folder:
         options = trainer_options(config, Path(folder))
     for group, kind in (("callbacks", L.Callback), ("logger", L.pytorch.loggers.Logger)):

@@ -7,7 +7,7 @@ which would cost a sweep far more than its training.
 import os
 import struct
 import time
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import google_crc32c
@@ -60,30 +60,18 @@ class EventLog:
         self._event().graph_def = graph.SerializeToString()
 
     def hparams(self, settings: Mapping[str, Setting], ok: bool) -> None:
-        """This run's row of the HParams table."""
+        """This run's row of the HParams table.
+
+        No run declares the columns. TensorBoard would take the first declaration that it finds
+        for every run, and without one it gathers them from all the rows.
+        """
         start = plugin_data_pb2.HParamsPluginData()
         for key, value in settings.items():
-            setattr(start.session_start_info.hparams[key], _FIELDS[type(value)][0], value)
+            setattr(start.session_start_info.hparams[key], _FIELDS[type(value)], value)
         end = plugin_data_pb2.HParamsPluginData()
         end.session_end_info.status = api_pb2.STATUS_SUCCESS if ok else api_pb2.STATUS_FAILURE
         self._hparams(metadata.SESSION_START_INFO_TAG, start)
         self._hparams(metadata.SESSION_END_INFO_TAG, end)
-
-    def hparams_schema(
-        self, settings: Mapping[str, Setting], first: Container[str], metrics: Iterable[str]
-    ) -> None:
-        """The table's columns. TensorBoard takes the first schema that it finds for every run.
-
-        It shows five settings until asked for more, starting with those in `first`.
-        """
-        data = plugin_data_pb2.HParamsPluginData()
-        for key, value in settings.items():
-            data.experiment.hparam_infos.add(
-                name=key, type=_FIELDS[type(value)][1], differs=key in first
-            )
-        for tag in metrics:
-            data.experiment.metric_infos.add().name.tag = tag
-        self._hparams(metadata.EXPERIMENT_TAG, data)
 
     def flush(self) -> None:
         """Appends, since TensorBoard goes on reading a file that it has open."""
@@ -119,11 +107,7 @@ def clear_events(folder: Path) -> None:
         path.unlink()
 
 
-_FIELDS = {
-    str: ("string_value", api_pb2.DATA_TYPE_STRING),
-    float: ("number_value", api_pb2.DATA_TYPE_FLOAT64),
-    bool: ("bool_value", api_pb2.DATA_TYPE_BOOL),
-}
+_FIELDS = {str: "string_value", float: "number_value", bool: "bool_value"}
 
 
 def _framed(data: bytes) -> bytes:

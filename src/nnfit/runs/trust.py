@@ -18,7 +18,7 @@ _TORCH = re.compile(r"torch\.(nn|optim|optim\.lr_scheduler)\.[A-Z]\w*")
 _HARMLESS = re.compile(
     r"""
     \+{0,2}(?!.*_target_|model\.source)(?:
-        (?:(?!hydra|resume)\w+|hydra/launcher|hydra/sweeper) = [\w,()=\ ]*
+        (?:(?!hydra|resume)\w+|hydra/launcher|hydra/sweeper) = [\w,()=\[\]\ ]*
       | (?:trainer|callbacks|logger) \. [\w.]+ = [\w.,:()+\-\ ]*(?<!\.\.)  # not a path to write to
       | (?!hydra|trainer|callbacks|logger)\w+ \. [\w.\-]+ = [^$]*
       | hydra\.(?:launcher|sweeper)\.\w+ = (?:[\d.]+|true|false|null)

@@ -10,8 +10,8 @@ from pathlib import Path
 from submitit import Job
 from tqdm import tqdm
 
+from nnfit.engines.workers import Report
 from nnfit.errors import UserError
-from nnfit.pipeline.workers import Report
 from nnfit.runs.folder import METRICS
 from nnfit.sweep.queues import Processes, Queue, Request, Slurm
 from nnfit.sweep.remote import Ticket, work

@@ -15,7 +15,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import OverrideType
 from omegaconf import DictConfig, OmegaConf
 
-from nnfit.config.composing import Composed, Tree, plain_errors
+from nnfit.config.composing import Composed, Tree, as_current, plain_errors
 
 
 class Composer:
@@ -30,8 +30,8 @@ class Composer:
         with plain_errors():
             shortcut = self._patched(overrides, number)
             if shortcut is None:
-                config = self._load(overrides, number)
-                shortcut = Composed.of(config, config.hydra), _folder(config)
+                with as_current(config := self.whole(overrides, number)):
+                    shortcut = Composed.of(config, config.hydra), _folder(config)
         return shortcut
 
     def _patched(self, overrides: Sequence[str], number: int) -> tuple[Composed, Path] | None:
@@ -64,26 +64,33 @@ class Composer:
 
     def _compose(self, overrides: tuple[str, ...]) -> bytes | None:
         """The trees to patch, unless a value in them could follow a patched one."""
-        config = self._load(overrides, 0)
+        if any("={" in line or line.startswith("~") for line in overrides):
+            return None  # a merge or a deletion depends on the values before it
+        config = self.whole(overrides, 0)
         tree: Tree = OmegaConf.to_container(config)  # type: ignore[assignment]
         hydra = tree.pop("hydra")
-        plain = "${" not in repr(tree) and hydra["sweep"]["subdir"] == "${hydra.job.num}"
-        merges = any("={" in line or line.startswith("~") for line in overrides)
-        return pickle.dumps((tree, hydra)) if plain and not merges else None
+        plain = (
+            "${" not in repr([tree, hydra["job"]])
+            and hydra["sweep"]["subdir"] == "${hydra.job.num}"
+        )
+        return pickle.dumps((tree, hydra)) if plain else None
 
     def _parse(self, line: str) -> tuple[list[str], Any] | None:
         """The path and value of an override that only sets a single value."""
         override = OverridesParser.create().parse_override(line)
         key, value = override.key_or_group, override.value()
         sets = override.type == OverrideType.CHANGE and override.package is None
-        single = not isinstance(value, dict | list) and "${" not in line and value != "???"
+        single = not isinstance(value, dict | list) and "${" not in str(value) and value != "???"
         if sets and single and not key.startswith("hydra") and not self._options(key):
             return key.split("."), value
         return None
 
-    def _load(self, overrides: Sequence[str], number: int) -> DictConfig:
+    def whole(self, overrides: Sequence[str], number: int) -> DictConfig:
+        """A job's config, composed by Hydra from its files."""
         config = self.loader.load_sweep_config(self.sweep, list(overrides))
         config.hydra.job.id, config.hydra.job.num = number, number
+        with as_current(config):
+            config.hydra.runtime.output_dir = str(_folder(config).absolute())
         return config
 
 

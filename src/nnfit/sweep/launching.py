@@ -1,21 +1,24 @@
 """From lists of overrides to finished run folders."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.utils import JobReturn, JobStatus, setup_globals
-from omegaconf import DictConfig
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, OmegaConf
 from tqdm import tqdm
 
-from nnfit.config.composing import Composed
+from nnfit.config.app import QuietReturn
+from nnfit.config.composing import Composed, as_current
 from nnfit.errors import RunFailed, UserError
 from nnfit.pipeline.plan import Planner
-from nnfit.pipeline.run import Run
+from nnfit.pipeline.run import Run, abandon
 from nnfit.pipeline.single import progress_bar
 from nnfit.runs import folder as files
+from nnfit.runs.claims import remove_checkpoints
 from nnfit.sweep.composer import Composer
 from nnfit.sweep.folder import swept_settings
 from nnfit.sweep.tasks import Task, form_tasks
@@ -30,9 +33,12 @@ class Executor(Protocol):
 
 
 class Sweep:
-    def __init__(self, loader: ConfigLoader, config: DictConfig, executor: Executor) -> None:
+    def __init__(
+        self, context: HydraContext, task: TaskFunction, config: DictConfig, executor: Executor
+    ) -> None:
         setup_globals()
-        self.compose, self.executor = Composer(loader, config), executor
+        self.compose, self.executor = Composer(context.config_loader, config), executor
+        self.callbacks, self.task = context.callbacks, task
         self.planner = Planner(remote=executor.remote)
         self.folder, self.resuming = Path(config.hydra.sweep.dir), config.resume is not None
         self.report: Callable[[float], None] | None = None  # for a caller with a bar of its own
@@ -66,7 +72,11 @@ class Sweep:
         if self._unchecked and not all(map(files.is_finished, folders)):
             for run in self._unchecked:
                 run.check_unchanged()
-                if run.starts_over:
+                if run.starts_over and not any(
+                    map(files.is_finished, files.job_folders(self.folder))
+                ):
+                    remove_checkpoints(self.folder)
+                elif run.starts_over:
                     raise UserError(
                         f"An earlier nnfit began {self.folder} with other defaults, so new jobs "
                         "would not compare with its finished ones. Start a new sweep, or finish "
@@ -74,13 +84,33 @@ class Sweep:
                     )
             self._unchecked.clear()
         for composed, folder, cause in refused:
-            composed.write(folder)
-            files.abandon(folder, "failed", "none", str(cause))
+            abandon(folder, composed, "failed", str(cause))
             tqdm.write(f"Job {folder.name} failed: {cause}", file=sys.stderr)
-        self._execute(runs)
+        with self._calling_back(runs if self.callbacks.callbacks else []):
+            self._execute(runs)
         return [
-            _Returned(overrides, folder) for overrides, folder in zip(jobs, folders, strict=True)
+            _returned(overrides, folder) for overrides, folder in zip(jobs, folders, strict=True)
         ]
+
+    @contextmanager
+    def _calling_back(self, runs: list[Run]) -> Iterator[None]:
+        """Jobs train side by side, so Hydra's callbacks hear that all start, then that all end."""
+        configs = {
+            run: self.compose.whole(run.composed.overrides, run.composed.hydra["job"]["num"])
+            for run in runs
+            if not files.is_finished(run.folder)
+        }
+        for run, config in configs.items():
+            run.composed.write(run.folder, **run.checksums)
+            with as_current(config):
+                self.callbacks.on_job_start(config=config, task_function=self.task)
+        yield
+        for run, config in configs.items():
+            returned = _returned(run.composed.overrides, run.folder)
+            returned.cfg = OmegaConf.masked_copy(config, list(run.composed.tree))
+            returned.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
+            with as_current(config):
+                self.callbacks.on_job_end(config=config, job_return=returned)
 
     def _execute(self, runs: list[Run]) -> None:
         # Formed from all the runs, so that a resumed stack is the one that left its checkpoint.
@@ -94,18 +124,15 @@ class Sweep:
                 self.executor.execute(tasks, report)
 
 
-class _Returned(JobReturn):
-    """Holds a job's held-out loss, for sweepers that search. A failure is already reported."""
-
-    def __init__(self, overrides: Sequence[str], folder: Path) -> None:
-        metrics = files.read_metrics(folder) if files.is_finished(folder) else None
-        ok = metrics is not None and metrics.status == "ok"
-        status = JobStatus.COMPLETED if ok else JobStatus.FAILED
-        super().__init__(list(overrides), working_dir=str(folder), status=status)
-        self._return_value = (metrics.val or metrics.train)["loss"] if metrics and ok else None
-
-    @property  # type: ignore[misc]
-    def return_value(self) -> float:
-        if self.status != JobStatus.COMPLETED:
-            raise RunFailed
-        return self._return_value
+def _returned(overrides: Sequence[str], folder: Path) -> JobReturn:
+    """A job's held-out loss, for sweepers that search, or the failure that is already reported."""
+    metrics = files.read_metrics(folder) if files.is_finished(folder) else None
+    returned = QuietReturn(list(overrides), working_dir=str(folder))
+    if metrics and metrics.status == "ok":
+        returned.status, returned._return_value = (
+            JobStatus.COMPLETED,
+            (metrics.val or metrics.train)["loss"],
+        )
+    else:
+        returned.status, returned._return_value = JobStatus.FAILED, RunFailed()
+    return returned

@@ -6,10 +6,10 @@ from importlib import import_module
 
 from nnfit.diagnostics.gathering import smoother_scores
 from nnfit.engines.session import threads
+from nnfit.engines.workers import Report, Work, spread_over, usable_cores
 from nnfit.errors import UserError
 from nnfit.pipeline.plan import Plan
 from nnfit.pipeline.tensorboard import network_graph
-from nnfit.pipeline.workers import Report, Work, spread_over, usable_cores
 from nnfit.sweep.tasks import Task
 
 
@@ -19,7 +19,7 @@ class Cores:
     def __init__(self, workers: int | None = None) -> None:
         if workers is not None and (type(workers) is not int or workers < 1):
             raise UserError(f"hydra.launcher.workers={workers} is not allowed. Give 1 or more.")
-        self.workers = min(workers or usable_cores(), usable_cores())
+        self.workers = usable_cores(workers)
 
     def execute(self, tasks: Sequence[Task], report: Report) -> None:
         # CUDA does not survive a fork, and a run on several devices starts its own processes.
@@ -40,4 +40,4 @@ def _warm_up(plan: Plan) -> None:
 
 
 def _died(task: Task, code: int) -> None:
-    task.abandon("failed", f"Its process ended with code {code}; it may have run out of memory.")
+    task.fail(f"Its process ended with code {code}; it may have run out of memory.")

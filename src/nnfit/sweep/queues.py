@@ -78,7 +78,9 @@ class Slurm:
         )
         earlier = _staged(logs)
         try:
-            return executor.submit(work)
+            # Or srun would take the SLURM_* variables of an allocation that this command runs in.
+            with submitit.helpers.clean_env():
+                return executor.submit(work)
         except FailedJobError as error:
             for path in _staged(logs) - earlier:
                 path.unlink()

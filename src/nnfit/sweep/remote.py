@@ -18,9 +18,8 @@ from nnfit.config.composing import Composed
 from nnfit.engines.session import threads
 from nnfit.errors import UserError
 from nnfit.pipeline.plan import Planner
-from nnfit.pipeline.run import Run
+from nnfit.pipeline.run import Run, abandon
 from nnfit.runs import interrupts
-from nnfit.runs.folder import abandon, is_finished
 from nnfit.sweep.tasks import Task
 
 
@@ -71,9 +70,7 @@ class Ticket:
 
     def fail(self, cause: str) -> None:
         for run in self.runs:
-            if not is_finished(run.folder):
-                run.composed.write(run.folder, **run.checksums)
-                abandon(run.folder, "failed", "none", cause)
+            abandon(run.folder, run.composed, "failed", cause, **run.checksums)
 
 
 def work(tickets: Sequence[Ticket], directory: Path, locks: Path, cores: int) -> None:

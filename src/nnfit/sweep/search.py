@@ -17,9 +17,9 @@ from msgspec import Meta, Struct
 from optuna.trial import FrozenTrial, create_trial
 
 from nnfit.data.batches import mix
+from nnfit.engines.workers import Report
 from nnfit.errors import RunFailed, UserError
 from nnfit.pipeline.single import progress_bar
-from nnfit.pipeline.workers import Report
 from nnfit.reports.text import is_finite
 from nnfit.runs.files import damaged, write
 from nnfit.runs.folder import job_folders

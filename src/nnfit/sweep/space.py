@@ -21,7 +21,7 @@ Point = Mapping[str, str | int | float]  # a value of each distribution, by its 
 
 
 @dataclass(frozen=True)
-class Axis:
+class Dimension:
     distribution: BaseDistribution
     steps: Sequence[str] = ()  # of a range(), which is searched by position to keep its order
 
@@ -49,12 +49,14 @@ class Space:
                 "There is nothing to search. Give a range, such as "
                 "'optimizer.lr=tag(log,interval(1e-4,1e-1))' or 'model.width=choice(32,64)'."
             )
-        self._axes = {key: _axis(override) for key, override in swept.items()}
-        self.distributions = {key: axis.distribution for key, axis in self._axes.items()}
+        self._dimensions = {key: _dimension(override) for key, override in swept.items()}
+        self.distributions = {
+            key: dimension.distribution for key, dimension in self._dimensions.items()
+        }
 
     def settings(self, point: Point) -> list[dict[str, str]]:
         """The swept values of each job of a trial."""
-        searched = {key: axis.text(point[key]) for key, axis in self._axes.items()}
+        searched = {key: dimension.text(point[key]) for key, dimension in self._dimensions.items()}
         return [searched | seed for seed in self.seeds]
 
     def overrides(self, settings: Mapping[str, str]) -> list[str]:
@@ -64,17 +66,17 @@ class Space:
         ]
 
 
-def _axis(override: Override) -> Axis:
+def _dimension(override: Override) -> Dimension:
     value = override.value()
     tags: set[str] = getattr(value, "tags", set())
     if tags - ({"log"} if isinstance(value, IntervalSweep) else set()):
         raise UserError(f"{override.input_line}: the only tag is log, and only on an interval().")
     if isinstance(value, IntervalSweep):
-        return Axis(_interval(value, str(override.input_line)))
+        return Dimension(_interval(value, str(override.input_line)))
     values = _values(override)
     if isinstance(value, RangeSweep):
-        return Axis(IntDistribution(0, len(values) - 1), values)
-    return Axis(CategoricalDistribution(values))
+        return Dimension(IntDistribution(0, len(values) - 1), values)
+    return Dimension(CategoricalDistribution(values))
 
 
 def _interval(interval: IntervalSweep, line: str) -> BaseDistribution:

@@ -1,21 +1,20 @@
 """A task is what one worker does in one go: a stack of runs, or a run that trains by itself."""
 
-import errno
 import gc
 import sys
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
-from nnfit.engines.stacked.engine import fit_stacked
 from nnfit.engines.stacked.stacks import form_stacks, seconds
-from nnfit.pipeline.run import Run
-from nnfit.record import Status
-from nnfit.runs.folder import LAUNCH, abandon, is_finished
+from nnfit.pipeline.results import Result
+from nnfit.pipeline.run import Run, carry_out
+from nnfit.runs.folder import is_finished
 
 TRAINING = 0.8  # of the progress bar; writing the folders takes the rest
 
@@ -37,37 +36,33 @@ class Task:
     def execute(self, report: Callable[[float], None] = lambda _share: None) -> None:
         """Finish every run, well or badly. Only an interruption or a full disk stops it short."""
         runs = self.unfinished()
-        try:
-            self._train(runs, report)
-            for count, run in enumerate(runs, start=1):
-                self._finish(run)
-                report(TRAINING + (1 - TRAINING) * count / len(runs))
-        except KeyboardInterrupt:
-            self.abandon("interrupted", "Interrupted.")
-            raise
-        except Exception as error:
-            if _is_disk_full(error):  # said once, by the caller
-                for run in runs:
-                    if (run.folder / LAUNCH).exists():
-                        abandon(run.folder, "failed", run.plan.engine, str(error))
-                raise
-            self.abandon("failed", str(error))
+        counts = count(1)
+
+        def on_end(run: Run, end: Result | Exception) -> None:
+            if isinstance(end, Exception):
+                _announce(run, f"failed: {end}")
+            elif end.record.metrics.status == "diverged" and self.checkpoint is None:
+                _announce(run, "diverged")
+            report(TRAINING + (1 - TRAINING) * next(counts) / len(runs))
+
+        carry_out(runs, partial(self._train, runs, report), on_end)
         if self.checkpoint and not self.unfinished():
             self.checkpoint.unlink(missing_ok=True)
         # A Trainer and its module refer to each other, and the command collects garbage rarely.
         gc.collect(generation=1)
 
-    def abandon(self, status: Status, cause: str) -> None:
+    def fail(self, cause: str) -> None:
         for run in self.unfinished():
-            _abandon(run, status, cause)
+            run.abandon("failed", cause)
+            _announce(run, f"failed: {cause}")
 
     def _train(self, runs: list[Run], report: Callable[[float], None]) -> None:
-        for run in runs:
-            run.begin()
         if self.checkpoint is None:
             for run in runs:
                 run.train(lambda share: report(TRAINING * share))
             return
+        from nnfit.engines.stacked.engine import fit_stacked  # which needs private parts of torch
+
         books = [run.books[0] if run in runs else Logbook(run.plan.jobs[0]) for run in self.runs]
         sound = list(runs)
 
@@ -82,17 +77,6 @@ class Task:
         fit_stacked(books, session, self.compile)
         for run in runs:
             run.log(*session.notes)
-
-    def _finish(self, run: Run) -> None:
-        try:
-            metrics = run.finish(illustrated=False).record.metrics
-        except Exception as error:
-            if _is_disk_full(error):
-                raise
-            _abandon(run, "failed", str(error))
-        else:
-            if metrics.status == "diverged" and self.checkpoint is None:
-                _announce(run, "diverged")
 
 
 def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Task]:
@@ -111,20 +95,6 @@ def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Tas
         name = zlib.crc32(repr([stack.compile, *(run.folder.name for run in members)]).encode())
         tasks.append(Task(members, checkpoints / f"{name:08x}.pt", stack.compile))
     return sorted(tasks, key=lambda task: task.seconds, reverse=True)
-
-
-def _is_disk_full(error: Exception) -> bool:
-    """Then every later job would train only to fail too."""
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def _abandon(run: Run, status: Status, cause: str) -> None:
-    with suppress(OSError):
-        if not (run.folder / LAUNCH).exists():
-            run.composed.write(run.folder)
-    abandon(run.folder, status, run.plan.engine, cause)
-    if status == "failed":
-        _announce(run, f"failed: {cause}")
 
 
 def _announce(run: Run, news: str) -> None:

@@ -140,7 +140,12 @@ def _signature(job: Job) -> Hashable:
     network = replace(recipe.architecture, init="default"), job.spec, recipe.loss
     clock = job.steps, job.steps_per_epoch, job.stride, recipe.schedule
     rows = job.batch_size, max((len(fold.val) for fold in folds), default=0), len(job.members)
-    update = recipe.optimizer.name, recipe.gradient_clip_val is None
+    update = (
+        recipe.optimizer.name,
+        recipe.gradient_clip_val is None,
+        recipe.averaging,
+        recipe.keeps_folds,
+    )
     return network, clock, rows, update, job.hardware, job.record
 
 

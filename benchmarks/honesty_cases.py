@@ -168,7 +168,7 @@ def copied_images(random, signal):
         rows = []
         for number, y in enumerate(random.choice(["lit", "plain"], count)):
             pixels = random.normal(128, 30, (8, 8))
-            pixels[:4] += 16 * signal * (y == "lit")
+            pixels[:4] += 12 * signal * (y == "lit")
             Path(folder, y).mkdir(parents=True, exist_ok=True)
             for suffix in ["png", "1.png", "jpg"][:copies]:
                 path = Path(folder, y, f"{number}.{suffix}").absolute()
@@ -176,7 +176,7 @@ def copied_images(random, signal):
                 rows.append((str(path), y))
         return pd.DataFrame(rows, columns=["path", "y"])
 
-    save("photos", 320, copies=3)
+    save("photos", 120, copies=3)
     return Case(["data=images", "data.path=photos"], save("fresh", 400, copies=1))
 
 

@@ -89,6 +89,14 @@ def test_copies_of_texts_and_ratings_stay_on_one_side(study, random):
     assert crossing(study(ratings, data="ratings").split, pairs) == 0
 
 
+def test_a_holdout_of_few_texts_is_widened_and_the_kept_network_sees_them_all(study, random):
+    texts = pd.DataFrame(
+        {"text": [f"w{n}" for n in range(400)], "y": random.choice(["a", "b"], 400)}
+    )
+    split = study(texts, data="text").split
+    assert (len(split.held_out), len(split.kept.train)) == (75, 400)
+
+
 def test_an_image_saved_twice_stays_on_one_side_and_is_no_test(tmp_path, monkeypatch, random):
     monkeypatch.chdir(tmp_path)
     for number in range(40):

@@ -60,7 +60,7 @@ def test_a_drift_is_a_finding(train):
 
 def test_a_small_holdout_is_admitted(train):
     curve(60, 0)
-    assert "only 12 rows" in train(*TABLE, *QUICK, "validation=holdout").out
+    assert "only 12 independent rows" in train(*TABLE, *QUICK, "validation=holdout").out
 
 
 def test_the_same_rows_are_not_scored_again_and_the_printed_command_trains_longer(train):

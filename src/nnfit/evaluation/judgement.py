@@ -76,8 +76,9 @@ def _reach(study: Study) -> list[str]:
     """For which rows the held-out score speaks, and how firmly."""
     split = study.split
     said = [f"The score is for new rows {split.scope or 'like those trained on'}."]
-    if len(split.folds) == 1 and (count := len(split.held_out)) < FEW_ROWS:
-        said.append(f"It rests on only {count} rows, too few to judge by: try validation=kfold.")
+    count = len(split.units.unique() if split.times is None else split.held_out)
+    if len(split.folds) == 1 and count < FEW_ROWS:
+        said.append(f"It rests on only {count} independent rows, too few to judge by.")
     if study.doubt:
         said.append(study.doubt)
     return said

@@ -13,7 +13,7 @@ from nnfit.evaluation.ties import Ties
 
 MOST_LOO_ROWS = 1_000
 MOST_HELD_OUT = 20_000  # by default: enough to measure an error to about 1%
-ENOUGH_UNITS = 300  # a tenth of fewer would be too few to judge by, so all are cross-validated
+FEWEST_HELD_OUT = 75  # untied rows, by default. Where that is over a quarter, all take a turn
 TIME_BLOCKS = 10  # stretches of time that count as one piece of evidence each
 
 
@@ -32,6 +32,8 @@ def split(dataset: Dataset, options: config.Validation, ties: Ties | None = None
     is_cheap = dataset.spec.inputs.is_light
     kind = _choose(dataset, ties) if is_auto else options.name
     share = options.share or min(0.2 if is_cheap else 0.1, MOST_HELD_OUT / count)
+    if is_scarce := is_auto and not options.share and share * ties.count < FEWEST_HELD_OUT:
+        share = FEWEST_HELD_OUT / ties.count
     is_small = is_auto and is_cheap and count <= TEN_FOLDS_UP_TO
     wanted = options.folds or (10 if is_small else 5)
     if ties.times is None:
@@ -43,7 +45,7 @@ def split(dataset: Dataset, options: config.Validation, ties: Ties | None = None
             f"{count} rows are too few for {name} validation: every fold needs a row to hold out "
             "and two to train on. Try validation=loo or validation=none."
         )
-    refit = len(folds) > 1 or (options.refit and is_cheap and count <= REFIT_UP_TO)
+    refit = len(folds) > 1 or (options.refit and (is_cheap or is_scarce) and count <= REFIT_UP_TO)
     held_out = torch.cat([fold.val for fold in folds])
     times = None if ties.times is None else ties.times[held_out]
     return Split(
@@ -61,7 +63,7 @@ def split(dataset: Dataset, options: config.Validation, ties: Ties | None = None
 def _choose(dataset: Dataset, ties: Ties) -> str:
     count = len(dataset.rows)
     if not dataset.spec.inputs.is_light or count > KFOLD_UP_TO:
-        return "kfold" if ties.count < ENOUGH_UNITS else "holdout"
+        return "kfold" if ties.count < 4 * FEWEST_HELD_OUT else "holdout"
     is_few = (ties.count if ties.are_set_points else count) <= LOO_UP_TO
     return "loo" if is_few and ties.times is None else "kfold"
 

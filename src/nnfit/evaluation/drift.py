@@ -73,18 +73,17 @@ class Errors(Struct, frozen=True):
     def _higher_loss(self, claim: Self) -> float:
         if not self.looks_worse(claim) or not claim._tolerated_loss:
             return math.inf if self.looks_worse(claim) else 0
-        # A few rows can show too little scatter. Squared normal errors have an SD of √2 means.
-        chances = (
-            max(loss.sd / (loss.mean or 1), math.sqrt(2)) / math.sqrt(loss.rows)
-            for loss in (self.loss, claim.loss)
-        )
-        return math.log(self.loss.mean / claim._tolerated_loss) / math.hypot(*chances)
+        # Either set of rows may lack the rare large errors, so the wider scatter stands for both.
+        # That of squared normal errors is √2 times their mean.
+        scatter = max(math.sqrt(2), *(own.sd / (own.mean or 1) for own in (self.loss, claim.loss)))
+        chance = scatter * math.sqrt(1 / self.loss.rows + 1 / claim.loss.rows)
+        return math.log(self.loss.mean / claim._tolerated_loss) / chance
 
     def _more_bias(self, claim: Self) -> float:
         if not (self.bias and claim.bias and claim.loss.mean):
             return 0
         usual, excess = math.sqrt(claim.loss.mean), abs(self.bias.mean) - abs(claim.bias.mean)
-        chance = math.hypot(max(self.bias.sd, usual) / math.sqrt(self.bias.rows), claim.bias.error)
+        chance = max(self.bias.sd, usual) * math.sqrt(1 / self.bias.rows + 1 / claim.bias.rows)
         return excess / chance if excess > math.sqrt(TOLERANCE - 1) * usual else 0
 
     def _more_misses(self, claim: Self) -> float:

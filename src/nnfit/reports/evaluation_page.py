@@ -50,7 +50,7 @@ def _panels(checkup: Checkup, breakdown: Breakdown) -> Iterator[Panel]:
         marks.insert(1, Mark("dashes", [claim, claim], marks[0].y, GREY, "claimed"))
     if any(each.worse for each in slices):
         worse = [e if each.worse else math.nan for e, each in zip(errors, slices, strict=True)]
-        marks.append(Mark("dots", worse, places, ORANGE, "clearly worse than claimed"))
+        marks.append(Mark("dots", worse, places, ORANGE, "clearly above the claim"))
     chart = plot(marks, Axis(name), Axis(names=[each.name for each in slices]))
     table = _html(text.breakdown_table(checkup, breakdown))
     yield Panel(f"Error by {clipped(breakdown.column, 60)}", "", chart + table, is_wide=True)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from nnfit.evaluation.results import Breakdown, Checkup
 from nnfit.record import Scores, scores_of
-from nnfit.reports.text import MISSING, clipped, count, number, paragraph, printable, table
+from nnfit.reports.scales import rounded
+from nnfit.reports.text import MISSING, clipped, count, paragraph, printable, table
 from nnfit.runs.folder import REPORT
 from nnfit.spec import Target
 
@@ -28,11 +29,11 @@ def verdict(checkup: Checkup) -> str:
     evaluation = checkup.evaluation
     key, name = next(iter(measures(checkup.target).items()))
     name += f" for {checkup.target.name}" if checkup.spec.targets[1:] else ""
-    error = number(checkup.of_target(evaluation.test)[key], 4)
+    error = rounded(checkup.of_target(evaluation.test)[key], 4)
     figures = f"its {name} is {error} on {count(evaluation.rows, 'row')}"
     if not evaluation.claimed:
         return f"The model has no held-out error to be checked against; {figures}."
-    figures += f", against a claimed {number(checkup.of_target(evaluation.claimed)[key], 4)}"
+    figures += f", against a claimed {rounded(checkup.of_target(evaluation.claimed)[key], 4)}"
     if evaluation.holds:
         return f"The model still holds: {figures}."
     if evaluation.holds is None:
@@ -47,9 +48,9 @@ def details(checkup: Checkup) -> list[str]:
     """What else there is to say of the first run."""
     evaluation, said = checkup.evaluation, []
     scores = checkup.of_target(evaluation.test)
-    if bias := scores.get("bias"):
+    if abs(bias := scores.get("bias", 0)) > scores.get("rmse", 0) / 4:
         said.append(
-            f"It reads {number(abs(bias), 3)} too {'high' if bias > 0 else 'low'} on average."
+            f"It reads {rounded(abs(bias))} too {'high' if bias > 0 else 'low'} on average."
         )
     if "coverage" in scores:
         level = f"{100 * checkup.level:g}%"
@@ -63,7 +64,9 @@ def details(checkup: Checkup) -> list[str]:
             names = (
                 "throughout" if len(worse) == len(breakdown.slices) else f"in {', '.join(worse)}"
             )
-            said.append(f"By {clipped(breakdown.column, 40)}, it is worse than claimed {names}.")
+            said.append(
+                f"By {clipped(breakdown.column, 40)}, its error is above the claim {names}."
+            )
     return said
 
 
@@ -96,7 +99,7 @@ def overall_tables(checkup: Checkup) -> list[Table]:
 
 def breakdown_table(checkup: Checkup, breakdown: Breakdown) -> Table:
     rows = [
-        (each.name, each.scores, [f"{each.rows:,}", "worse" if each.worse else ""])
+        (each.name, each.scores, [f"{each.rows:,}", "above the claim" if each.worse else ""])
         for each in breakdown.slices
     ]
     return _table(checkup, checkup.target, [breakdown.column, "rows", ""], rows)
@@ -122,7 +125,7 @@ def _table(checkup: Checkup, target: Target, heads: list[str], rows: list[Row]) 
     body = [
         [
             clipped(name, 40),
-            *(number(each[key], 4) if key in each else MISSING for key in shown),
+            *(rounded(each[key], 4) if key in each else MISSING for key in shown),
             *last,
         ]
         for (name, _, last), each in zip(rows, own, strict=True)

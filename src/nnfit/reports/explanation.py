@@ -9,8 +9,8 @@ from nnfit.record import Effect, Explanation, Importance
 from nnfit.reports.charts import Mark, band, plot
 from nnfit.reports.pages import Panel, write_page
 from nnfit.reports.palette import BLUE, GREY
-from nnfit.reports.scales import Axis
-from nnfit.reports.text import clipped, count, number, paragraph, printable, table
+from nnfit.reports.scales import Axis, rounded
+from nnfit.reports.text import clipped, count, paragraph, printable, table
 from nnfit.runs.folder import REPORT
 from nnfit.spec import Spec
 
@@ -57,7 +57,7 @@ def explanation_panels(explanation: Explanation, rows: str) -> Iterator[Panel]:
 
 def explanation_summary(explanation: Explanation, notes: Sequence[str], folder: Path) -> str:
     rows = [
-        [_short(each), *(number(value, 3) for value in (each.rise, each.lower, each.upper))]
+        [_short(each), *(rounded(value) for value in (each.rise, each.lower, each.upper))]
         for each in explanation.importances[:MAX_SHOWN]
     ]
     header = ["column", f"rise in {explanation.measure}", "from", "to"]
@@ -104,7 +104,7 @@ def _headline(explanation: Explanation) -> str:
 
 
 def _effect(effect: Effect) -> Panel:
-    caption = f"The mean prediction as {clipped(effect.column, 40)} changes, in 8 rows of 10 "
+    caption = "The mean prediction as it changes. For 8 rows in 10 the change lies "
     if effect.kind == "category":
         ranges = list(zip(effect.y, effect.lower, effect.upper, strict=True))
         chart = plot(_ranges(ranges), Axis(effect.output), Axis(names=effect.labels))

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from nnfit.reports.text import MISSING
+
 TICKS = 5
 MARGIN = 0.04
 LOG_RATIO = 30  # values that differ by less read better on a linear scale
@@ -56,6 +58,11 @@ class Scale:
 
     def _along(self, place: float) -> float:
         return 100 * (place - self.start) / (self.stop - self.start)
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """A figure written as a tick is, with no exponent unless it needs one."""
+    return _label(float(f"{value:.{digits}g}")) if math.isfinite(value) else MISSING
 
 
 def _round_step(rough: float) -> float:

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from nnfit.evaluation.blending import blend, select
 from nnfit.objectives.losses import Objective
-from nnfit.objectives.scores import half_widths, score
+from nnfit.objectives.scores import score
 from nnfit.recipe import Loss
 from nnfit.spec import Spec, Tabular, Target
 
@@ -52,12 +52,6 @@ def test_scores_of_classes():
     probabilities = torch.tensor([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7], [0.6, 0.4]])
     scores = score(probabilities, torch.tensor([[0.0], [0], [0], [1]]), BINARY)
     assert (scores["accuracy"], scores["balanced_accuracy"]) == pytest.approx((1 / 2, 1 / 3))
-
-
-def test_intervals_cover_nine_in_ten_new_values():
-    held_out, fresh = torch.randn(2, 5000, 1).exp()
-    (half,) = half_widths(torch.zeros(5000, 1), held_out, VALUE)
-    assert (fresh.abs() <= half).float().mean().item() == pytest.approx(0.9, abs=0.02)
 
 
 def test_choosing_among_equally_useless_candidates_is_not_flattered():

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from nnfit.cli.arguments import options
 from nnfit.cli.outputs import checked_output
-from nnfit.config.data import LAYOUT_KEYS, Layout
+from nnfit.config.data import LAYOUT_KEYS
 from nnfit.runs.folder import METRICS, REPORT, write_json
 
 OPTIONAL = ("level", "data.time", "data.group", "data.weight", *LAYOUT_KEYS, "model.source")
@@ -32,9 +32,8 @@ def evaluate(arguments: list[str]) -> None:
     runs = [Path(options([each], ("run",), ())["run"]).expanduser() for each in named]
     source, folder = (Path(given[key]).expanduser() for key in ("input", "output"))
     folder = checked_output(folder, "evaluate", *runs, source, files=(REPORT, METRICS))
-    layout = Layout.typed(given)
 
-    from nnfit.data.labelled import read_labelled
+    from nnfit.cli.labelled import read_for
     from nnfit.evaluation.intervals import LEVEL, checked_level
     from nnfit.evaluation.slicing import Ties
     from nnfit.inference.evaluate import Trial, evaluate
@@ -44,8 +43,7 @@ def evaluate(arguments: list[str]) -> None:
 
     level, trials = checked_level(given.get("level", LEVEL)), []
     for run, model in [(run, Model.load(run, given.get("model.source"))) for run in runs]:
-        weight = given.get("data.weight")
-        data = read_labelled(model.encoder, model.spec.targets, source, layout, weight)
+        data = read_for(model, run, source, given)
         ties = Ties.of(data, given.get("data.time"), given.get("data.group"))
         trials.append(Trial(run, model, data, ties, level))
     checkup = evaluate(trials, source)

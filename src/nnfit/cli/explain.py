@@ -16,7 +16,7 @@ from pathlib import Path
 
 from nnfit.cli.arguments import options
 from nnfit.cli.outputs import checked_output
-from nnfit.config.data import LAYOUT_KEYS, Layout
+from nnfit.config.data import LAYOUT_KEYS
 from nnfit.errors import UserError
 from nnfit.runs.folder import REPORT
 
@@ -28,9 +28,8 @@ def explain(arguments: list[str]) -> None:
     given = options(arguments, ("run", "input", "output"), optional)
     run, source, folder = (Path(given[key]).expanduser() for key in ("run", "input", "output"))
     folder = checked_output(folder, "explain", run, source, files=(REPORT, IMPORTANCE, EFFECTS))
-    layout = Layout.typed(given)
 
-    from nnfit.data.labelled import read_labelled
+    from nnfit.cli.labelled import read_for
     from nnfit.inference.explain import explain
     from nnfit.inference.model import Model
     from nnfit.reports import explanation as shown
@@ -39,8 +38,7 @@ def explain(arguments: list[str]) -> None:
     model = Model.load(run, given.get("model.source"))
     if not model.columns:
         raise UserError(f"explain takes a model of a table's columns, and {run} is not one.")
-    weight = given.get("data.weight")
-    data = read_labelled(model.encoder, model.spec.targets, source, layout, weight)
+    data = read_for(model, run, source, given)
     explanation = explain(model, data.rows)
     folder.mkdir(parents=True, exist_ok=True)
     # The page comes first, since it marks the folder as ours.

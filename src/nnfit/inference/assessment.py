@@ -36,7 +36,7 @@ def calibrate_(
         return None
     held, held_out = split.held_out, model.signed(held_out)
     targets, weights = rows.targets[held], None if rows.weights is None else rows.weights[held]
-    parts = Parts.of(getattr(split, "units", held), weights)
+    parts = Parts.of(split.units, weights)
     # Pixels, words and ids are integers, and no one of them says how large an error will be.
     inputs = rows.inputs[held] if rows.inputs[held[:1]].is_floating_point() else None
     lower, upper = torch.full((2, *held_out.shape), math.nan, dtype=torch.float64)

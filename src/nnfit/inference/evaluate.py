@@ -12,6 +12,7 @@ from nnfit.data.labelled import Labelled
 from nnfit.errors import UserError
 from nnfit.evaluation.crossfit import Sample
 from nnfit.evaluation.drift import CLEAR, STARK, Claim, Errors
+from nnfit.evaluation.gain import is_clearly_lower
 from nnfit.evaluation.results import Breakdown, Checkup, Evaluation, Rival, Slice
 from nnfit.evaluation.slicing import Slicing, Ties, telling_groups
 from nnfit.inference.assessment import outcomes
@@ -121,7 +122,7 @@ def evaluate(trials: Sequence[Trial], source: Path) -> Checkup:
         over_time=ties.periods and _breakdown(trial, ties.periods),
         by_group=[_breakdown(trial, grouping) for grouping in groupings],
         runs=_rivals(trials) if trials[1:] else [],
-        notes=trial.data.notes,
+        notes=list(dict.fromkeys(note for each in trials for note in each.data.notes)),
     )
     if trial.drifted:
         periods = evaluation.over_time.slices if evaluation.over_time else []
@@ -147,7 +148,7 @@ def _culprits(trial: Trial) -> dict[str, int]:
     model, flagged = trial.model, trial.whole.rows[trial.whole.answers.out_of_range]
     if not (model.columns and len(flagged)):
         return {}
-    counts = model.culprits(trial.data.rows.inputs[flagged]).sum(dim=0).tolist()
+    counts = model.scaler.unfamiliar_cells(trial.data.rows.inputs[flagged]).sum(dim=0).tolist()
     pairs = zip((column.name for column in model.columns), counts, strict=True)
     return dict(sorted((pair for pair in pairs if pair[1]), key=lambda pair: -pair[1]))
 
@@ -170,7 +171,7 @@ def _rivals(trials: Sequence[Trial]) -> list[Rival]:
             str(trial.run),
             trial.holds,
             trial.whole.scores,
-            sample.proves(trial.losses[rows] - best),
+            is_clearly_lower(best, trial.losses[rows], sample.units, sample.weights),
         )
         for trial in trials
     ]

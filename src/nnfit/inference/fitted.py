@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from nnfit.errors import UserError
-from nnfit.evaluation.intervals import LEVEL, checked_level
+from nnfit.evaluation.intervals import LEVEL
 from nnfit.inference.model import Model
 from nnfit.runs.folder import read_metrics
 
@@ -31,7 +31,7 @@ class Fitted:
         """A copy of `frame` with the columns that `nnfit predict` adds."""
         if not hasattr(frame, "columns"):
             raise UserError(f"predict takes a pandas DataFrame, not a {type(frame).__name__}.")
-        return self.model.predict(frame, checked_level(level))
+        return self.model.predict(frame, level)
 
 
 def load(run: str | os.PathLike[str], source: str | Sequence[str] | None = None) -> Fitted:

@@ -16,7 +16,7 @@ from nnfit.data.sources import decode_encoder, source_of
 from nnfit.errors import UserError
 from nnfit.evaluation.decisions import Threshold, choose
 from nnfit.evaluation.drift import Claim
-from nnfit.evaluation.intervals import LEVEL, Interval
+from nnfit.evaluation.intervals import LEVEL, Interval, checked_level
 from nnfit.networks.build import build_network
 from nnfit.objectives.scores import Answers, decode, score
 from nnfit.recipe import Architecture
@@ -81,21 +81,17 @@ class Model(nn.Module):
         scaler: Scaler,
         target_scaling: tuple[Tensor, Tensor],
         parts: Sequence[Part],
-        half_widths: Sequence[float | None] = (),
         frozen: Sequence[str] = (),  # parameters that were not trained
         fold_scalings: Sequence[tuple[Scaler, tuple[Tensor, Tensor]]] = (),
     ) -> None:
         super().__init__()
         self.encoder, self.spec, self.scaler = encoder, Spec(encoder.inputs, targets), scaler
-        self.parts, self.half_widths, self.frozen = parts, half_widths, list(frozen)
+        self.parts, self.frozen = parts, list(frozen)
         # These three come from held-out rows. An interval is found by its target's position.
         self.intervals = nn.ModuleDict()
         self.thresholds: list[Threshold | None] = [None] * len(targets)
         self.claim: Claim | None = None
         self.names_culprits = True  # in a column of its predictions, which format 1's lacked
-        for index, half_width in enumerate(half_widths):
-            if half_width is not None:
-                self.intervals[str(index)] = Interval.of_half_width(half_width)
         self.register_buffer("center", target_scaling[0])
         self.register_buffer("scale", target_scaling[1])
         self.fold_scalings = nn.ModuleList(_Scaling(own, *pair) for own, pair in fold_scalings)
@@ -172,12 +168,6 @@ class Model(nn.Module):
         pairs = zip(self.spec.slices, self.thresholds, strict=True)
         return torch.stack([choose(prediction[:, at], threshold) for at, threshold in pairs], dim=1)
 
-    def culprits(self, rows: Tensor) -> Tensor:
-        """(B, C) -> (B, C): which cells put encoded rows out of range."""
-        if not hasattr(self.scaler, "unfamiliar_cells"):
-            return self.scaler.unfamiliar(rows)[:, None].expand_as(rows)
-        return self.scaler.unfamiliar_cells(rows)
-
     def score(self, answers: Answers, targets: Tensor, weights: Tensor | None = None) -> Scores:
         positives = [threshold.label if threshold else None for threshold in self.thresholds]
         return score(answers, targets, self.spec, weights, positives)
@@ -190,7 +180,7 @@ class Model(nn.Module):
         """`frame` with the columns that `nnfit predict` adds."""
         from nnfit.inference.predict import with_predictions
 
-        return with_predictions(self, frame, self.encoder.encode(frame), level)
+        return with_predictions(self, frame, self.encoder.encode(frame), checked_level(level))
 
     def save(self, folder: Path) -> None:
         description = _Description(
@@ -237,11 +227,13 @@ class Model(nn.Module):
                 _scaler(encoder, content["scaler"]),
                 content["target_scaling"],
                 list(map(Part, saved.architectures, saved.shares, content["networks"], scalings)),
-                saved.half_widths,
                 saved.frozen,
                 [(_scaler(encoder, own), pair) for own, pair in content.get("fold_scalings", ())],
             )
             model.signs = saved.signs or model.signs
+            for index, half_width in enumerate(saved.half_widths):
+                if half_width is not None:
+                    model.intervals[str(index)] = Interval.of_half_width(half_width)
             for key, state in content.get("intervals", {}).items():
                 model.intervals[key] = Interval.of_state(state)
             model.thresholds = saved.thresholds or model.thresholds

@@ -45,7 +45,7 @@ def with_predictions(
 
 def _culprits(model: Model, rows: Tensor, flags: Tensor) -> ExtensionArray:
     """For each row, the names of the columns that put it out of range."""
-    cells = model.culprits(rows[flags]).numpy()
+    cells = model.scaler.unfamiliar_cells(rows[flags]).numpy()
     packed = np.packbits(cells, axis=1)  # so that each set of columns is one value
     _, firsts, kinds = np.unique(
         packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True

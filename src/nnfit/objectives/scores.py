@@ -121,18 +121,6 @@ def covered(answers: Answers, column: int, actual: Tensor) -> Tensor | None:
     return None if lower.isnan().all() else (lower <= actual) & (actual <= upper)
 
 
-def half_widths(predictions: Tensor, targets: Tensor, spec: Spec) -> list[float | None]:
-    rank = min(math.ceil((len(targets) + 1) * 0.9), len(targets))
-    return [
-        None if target.classes else float((predictions[:, at.start] - y).abs().kthvalue(rank)[0])
-        for at, target, y in zip(spec.slices, spec.targets, targets.T, strict=True)
-    ]
-
-
-def confusion(probabilities: Tensor, labels: Tensor) -> Tensor:
-    return confusion_matrix(probabilities.argmax(dim=1), labels, probabilities.shape[1])
-
-
 def positive_class(labels: Tensor, classes: int) -> int | None:
     """Of two classes, the one that is looked for: the second, unless the first is the rare one."""
     return int(3 * (labels == 0).sum() >= len(labels)) if classes == 2 else None

@@ -59,11 +59,10 @@ def explain_held_out(
         for fold, own in zip(split.folds, weights, strict=True)
     ]
     sizes = torch.tensor([len(fold.val) for fold in split.folds])
-    units = getattr(split, "units", split.held_out)
     owners = torch.arange(len(sizes)).repeat_interleave(sizes)
     # Training passes each row through many networks many times, so this stays a small share of it.
     effort = Effort(min(max(6 * len(rows), 4_000), 40_000), groups=32, points=16, background=24)
-    return _explain(model, models, rows, torch.stack([split.held_out, owners, units]), effort)
+    return _explain(model, models, rows, torch.stack([split.held_out, owners, split.units]), effort)
 
 
 def _explain(

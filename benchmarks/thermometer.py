@@ -1,4 +1,9 @@
-"""The default command and thermometer sweeps, whole process, beside stock Hydra and Lightning."""
+"""The default command and thermometer sweeps, whole process, beside stock Hydra and Lightning.
+
+    python benchmarks/thermometer.py [standard]
+
+With `standard`, only one fit on the standard engine is compared.
+"""
 
 import sys
 import tempfile
@@ -8,6 +13,7 @@ from harness import PEERS, TRAIN, print_table, timed
 
 RATES = "optimizer.lr=0.001,0.002,0.003,0.005,0.007,0.01,0.02,0.03"
 STOCK = [sys.executable, PEERS / "stock_lightning.py"]
+LEAN = [sys.executable, PEERS / "lean_lightning.py"]
 BARE = [sys.executable, PEERS / "bare_loop.py"]
 
 
@@ -22,8 +28,21 @@ def sweep(seeds, cache, *overrides):
     return timed(command, env={"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/i"})
 
 
+def standard_engine(stock):
+    """One network on the standard engine, beside Lightning doing the same work and no more."""
+    alone = [*TRAIN, "engine=standard", "validation=none"]
+    commands = {
+        "Stock Lightning: no validation, logger, checkpoints or bar": [*LEAN, 5000],
+        "nnfit train engine=standard validation=none": alone,
+    }
+    rows = [[name, timed(command).seconds] for name, command in commands.items()]
+    print_table(["One fit", "Seconds"], [["Stock Lightning on its defaults", stock.seconds], *rows])
+
+
 def main():
     timed(TRAIN)  # fills the disk cache and Python's bytecode cache, for both sides
+    if sys.argv[1:] == ["standard"]:
+        return standard_engine(timed(STOCK))
     ours = [timed([*TRAIN, "optimizer=adam"]) for _ in range(5)]
     _, stock, _ = sorted(timed(STOCK) for _ in range(3))
     seconds = median(each.seconds for each in ours)
@@ -34,6 +53,7 @@ def main():
             ["nnfit", seconds, max(each.megabytes for each in ours), stock.seconds / seconds],
         ],
     )
+    standard_engine(stock)
     stock_sweep = scaled(
         timed([*STOCK, "--help"]).seconds,
         stock.seconds,

@@ -22,6 +22,7 @@ from nnfit.spec import Spec, Tabular, Target
 
 Batch = Sequence[Tensor]  # (x, y), or (x, y, w) with a weight for each row
 
+LOGGED_TOGETHER = 32  # steps. A call of `log` takes half as long as a small network's step
 OPTIMIZERS = {name: settings for name, settings in DEFAULTS.items() if not settings.is_marquardt}
 OPTIMIZERS["sgd"] = replace(DEFAULTS["sgd"], momentum=0.0)  # plain SGD, as in torch
 
@@ -37,6 +38,8 @@ class FitModule(L.LightningModule):
     not a name or one of nnfit's dense networks.
     """
 
+    logs_every_epoch = True  # the standard engine spares that where nothing reads train_loss
+
     def __init__(
         self,
         network: nn.Module | dict[str, Any],
@@ -51,6 +54,7 @@ class FitModule(L.LightningModule):
         # Terms of the training loss that do not depend on the batch.
         penalty = getattr(self.network, "penalty", None)
         self.penalties: list[Callable[[], Tensor]] = [penalty] if callable(penalty) else []
+        self._unlogged: list[Tensor] = []
         choices = {"loss": loss, "optimizer": optimizer, "schedule": schedule}
         names = {key: _name(choice) for key, choice in choices.items()}
         self.save_hyperparameters({"network": dense.describe(self.network), "lr": lr, **names})
@@ -59,14 +63,22 @@ class FitModule(L.LightningModule):
         return self.network(x)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self._step("train_loss", batch)
+        loss = self.batch_loss(*batch)
+        self._unlogged.append(loss.detach())
+        ends_epoch = self.logs_every_epoch and self.trainer.is_last_batch
+        if ends_epoch or self.global_step % LOGGED_TOGETHER == 0:
+            self._log_mean("train_loss", torch.stack(self._unlogged).mean(), len(self._unlogged))
+            self._unlogged.clear()
         return sum((penalty() for penalty in self.penalties), loss)
 
+    def on_train_end(self) -> None:
+        self._unlogged.clear()
+
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self._step("val_loss", batch)
+        return self._evaluate("val_loss", batch)
 
     def test_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self._step("test_loss", batch)
+        return self._evaluate("test_loss", batch)
 
     def predict_step(self, batch: Batch | Tensor, batch_idx: int) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])
@@ -100,15 +112,14 @@ class FitModule(L.LightningModule):
             return loss(outputs, y)
         return torch.vmap(loss)(outputs[:, None], y[:, None]).reshape(len(y), -1).mean(dim=1)
 
-    def batch_weight(self, batch: Batch) -> Any:
-        """How much a batch counts in its epoch's mean."""
-        return batch[2].sum().item() if len(batch) > 2 else len(batch[1])
-
-    def _step(self, name: str, batch: Batch) -> Tensor:
+    def _evaluate(self, name: str, batch: Batch) -> Tensor:
         loss = self.batch_loss(*batch)
-        size = self.batch_weight(batch)
-        self.log(name, loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=size)
+        size = batch[2].sum().item() if len(batch) > 2 else len(batch[1])
+        self._log_mean(name, loss, size)
         return loss
+
+    def _log_mean(self, name: str, loss: Tensor, size: Any) -> None:
+        self.log(name, loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=size)
 
     def _new_optimizer(self, parameters: list[nn.Parameter]) -> Optimizer:
         rate = {} if self.hparams["lr"] is None else {"lr": self.hparams["lr"]}

@@ -20,6 +20,7 @@ from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
 from nnfit.pipeline.plan import Planner
 from nnfit.pipeline.results import conclude
+from nnfit.runs.folder import read_record
 
 FOLDS = "engine=standard validation=kfold validation.folds=2 data.batch_size=3 trainer.max_epochs=6"
 
@@ -203,3 +204,15 @@ def test_folds_spread_over_cores_give_the_same_result(tmp_path, monkeypatch, ove
     assert repr(spread.history()) == repr(alone.history())
     if not alone.diverged_at:
         assert_same(spread, alone)
+
+
+@pytest.mark.parametrize("flag", ["fast_dev_run=true", "max_time=00:00:00:01"])
+def test_a_run_that_a_flag_cuts_short_ends_with_an_honest_folder(train, flag):
+    trained = train(f"+trainer.{flag}", "trainer.max_epochs=100000", "validation=holdout")
+    record = read_record(trained.folder)
+    assert (record.metrics.status, record.metrics.engine) == ("ok", "standard")
+    assert record.history.steps[-1] < 100_000
+    assert record.history.curves["loss/train"][-1] == pytest.approx(
+        record.metrics.train["mse"], 1e-4
+    )
+    assert "ended training" in trained.out

@@ -79,6 +79,7 @@ class MemberFit(Recorder):
     def trainer_options(self) -> dict[str, Any]:
         job, options = self.job, self.session.trainer_options()
         self.is_monitored = bool(options)
+        self.module.logs_every_epoch = self.is_monitored or is_code(job.recipe.schedule)
         callbacks = options.pop("callbacks", [])
         if not self.is_watched:
             callbacks = [c for c in callbacks if not isinstance(c, tuple(DISPLAYS.values()))]
@@ -237,8 +238,7 @@ class MemberFit(Recorder):
         if self.is_watched:
             reading = self.take(self.module, job.wants_histograms(step))
             watched = self._train_loss(), msgspec.msgpack.encode(reading)
-        is_kept = self.fold is job.split.kept and (is_last or book.may_choose(step))
-        weights = self._weights() if is_kept else {}
+        weights = self._weights() if is_last or book.may_choose(step) else {}
         while not book.is_over(self.looked_at):
             point = self._next_point()
             if (diverged or is_last) and self.looked_at < step < point:

@@ -84,9 +84,6 @@ class RankModule(FitModule):
         self.is_idle = not w.any()
         return Summed.apply((self.row_losses(self(x), y) * w).sum())
 
-    def batch_weight(self, batch: Any) -> Any:
-        return 1 if self.training else super().batch_weight(batch)
-
     def _total(self, values: Tensor) -> Tensor:
         return Summed.apply(values * (not self.is_idle))
 

@@ -73,8 +73,9 @@ class Engine:
 
     def _train_here(self, progress: Progress, index: int, until: int, session: Session) -> None:
         with session.holding_signals():
-            with session.running(progress.book.job.hardware):
-                self.new_fit(progress, index, until, session).run()
+            fit = self.new_fit(progress, index, until, session)
+            with session.running(fit.job.hardware):
+                fit.run()
             if session.interrupted:
                 session.close(progress)
 

@@ -13,8 +13,8 @@ import signal
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nnfit.engines.cuda import without_cuda
 from nnfit.errors import UserError
 from nnfit.runs import interrupts
 
@@ -46,18 +47,6 @@ def usable_cores(asked: int | None = None) -> int:
         return 1
     cores = min(asked or torch.get_num_threads(), len(os.sched_getaffinity(0)), _quota())
     return int(cores) if cores == 1 or _can_train_in_a_fork() else 1
-
-
-@contextmanager
-def without_cuda() -> Iterator[None]:
-    """Hide the GPUs from a fit on the CPU. Lightning and torch's optimizers start CUDA whenever one
-    is visible, which fails with an old driver, and in a fork of a process that has started it."""
-    before = torch.cuda.is_available, torch.cuda.device_count
-    torch.cuda.is_available, torch.cuda.device_count = lambda: False, lambda: 0
-    try:
-        yield
-    finally:
-        torch.cuda.is_available, torch.cuda.device_count = before
 
 
 def _quota() -> float:

@@ -71,9 +71,9 @@ def coefficients(model: Model, most: int | None = None) -> str:
         for label, logit in zip(target.classes[1:], others, strict=True):
             values[f"log odds of {label} against {target.classes[0]}"] = logit - first
     bias, *moved = torch.stack(list(values.values()), dim=1)
-    lines = [["", *values], ["bias", *map(number, bias.tolist())]]
+    lines = [["", *values], ["bias", *_numbers(bias)]]
     for (name, *_), row in zip(shown, moved, strict=True):
-        lines.append([f"weight of {clipped(name, 40)}", *map(number, (row - bias).tolist())])
+        lines.append([f"weight of {clipped(name, 40)}", *_numbers(row - bias)])
     rest = f"\nnnfit inspect lists {len(terms) - len(shown):,} more." if shown != terms else ""
     listed = table(lines, "<" + ">" * len(values))
     return f"The model is linear. In the data's own units:\n{listed}{rest}"
@@ -97,3 +97,8 @@ def _describe(network: nn.Module, design: Architecture, spec: Spec, remark: str)
 
 def _shape(sizes: Sequence[int]) -> str:
     return f"(B, {', '.join(map(str, sizes))})"
+
+
+def _numbers(values: torch.Tensor) -> list[str]:
+    """Eight digits, because a weight and the bias nearly cancel where an input is far from 0."""
+    return [number(value, 8) for value in values.tolist()]

@@ -22,6 +22,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from nnfit.engines.cuda import cuda_works
 from nnfit.engines.ddp.launcher import Place, launched
 from nnfit.engines.job import Hardware
 from nnfit.errors import UserError
@@ -58,7 +59,7 @@ def join(place: Place, store: str | None = None) -> None:
         raise UserError("MASTER_ADDR is set and MASTER_PORT is not. Set it to a free port.")
     # Imported later, as DDP would, it holds the group for ever in its default arguments.
     import_module("torch.distributed.nn")
-    with_gpus = torch.cuda.is_available() and dist.is_nccl_available()
+    with_gpus = dist.is_nccl_available() and cuda_works()
     dist.init_process_group(
         "cpu:gloo,cuda:nccl" if with_gpus else "gloo",
         store=dist.FileStore(store, place.ranks) if store else None,

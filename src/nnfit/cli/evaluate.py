@@ -51,5 +51,5 @@ def evaluate(arguments: list[str]) -> None:
     checkup.evaluation.comparison = comparison(checkup)
     folder.mkdir(parents=True, exist_ok=True)
     write_evaluation_report(checkup, folder)  # first, since the page marks the folder as ours
-    write_json(folder / METRICS, checkup.evaluation)  # type: ignore[arg-type]
+    write_json(folder / METRICS, checkup.evaluation)
     print(evaluation_summary(checkup, folder))

@@ -13,6 +13,7 @@ CHUNK = 2**20  # values hashed, or distances held, at once
 BEYOND_CHANCE = 3.0  # times the matching pairs that a table's coarseness would bring about
 NEIGHBOURS = 12  # one more than the most near copies of a row that are found
 APART = 5.0  # times as far as a row's near copies lies the next row
+HARMFUL = 0.15  # of the rows. Fewer near copies could flatter a loss by no more than that
 NEAR_ROWS = range(30, 100_001)  # where near copies are looked for, which takes rows^2 time
 
 
@@ -56,7 +57,7 @@ def near_copies(sketches: Tensor) -> Tensor | None:
     # row's second neighbour is r times as far as its first with probability r^-m.
     growth = float((distances[:, -1] / distances[:, NEIGHBOURS // 2 - 1]).median())
     chance = APART ** -(math.log(2) / math.log(max(growth, 1.001)))
-    if (_clustered(distances) > 0).float().mean() < min(2 * chance, 0.6) + 0.05:
+    if (_clustered(distances) > 0).float().mean() < min(2 * chance, 0.5) + HARMFUL:
         return None
     distances, neighbours = _nearest(sketches, rows)
     sizes = _clustered(distances)

@@ -73,7 +73,8 @@ def _columns(columns: list[tuple[str, str]]) -> str:
 def _scores(scores: ScoreTable) -> str:
     header = [f"{split} {measure}" for split, measure in scores.columns]
     rows = [[name, *cells] for name, cells in scores.rows]
-    return table([[clipped(scores.target.name, 30), *header], *rows], "<" + ">" * len(header))
+    text = table([[clipped(scores.target.name, 30), *header], *rows], "<" + ">" * len(header))
+    return "\n".join([text, *map(paragraph, scores.remarks)])
 
 
 def _finding(finding: Finding) -> str:

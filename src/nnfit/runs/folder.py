@@ -58,7 +58,7 @@ class _Versioned(Struct):
     format: int
 
 
-def write_json(path: Path, content: Metrics | Launch) -> None:
+def write_json(path: Path, content: Struct) -> None:
     write(path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 

@@ -68,27 +68,17 @@ def firmware_bytes(header, real="double"):
     return int(text) + int(data)
 
 
-def run_workbooks(inputs):
-    """Type each frame into its workbook, and read the first sheet as LibreOffice computes it.
-
-    `inputs` maps paths in one folder to frames whose columns are in the workbook's order.
-    """
-    for path, frame in inputs.items():
-        book = openpyxl.load_workbook(path)
-        for row, cells in enumerate(frame.astype(object).itertuples(index=False), start=2):
-            for column, value in enumerate(cells, start=1):
-                cell = book.active.cell(row, column, None if pd.isna(value) else value)
-                if isinstance(value, str):
-                    cell.data_type = "s"  # also if it begins with =
-        book.save(path)
-    computed = recalculated(*inputs)
-    return [sheet[: len(frame)] for sheet, frame in zip(computed, inputs.values(), strict=True)]
-
-
-def recalculated(*paths):
-    """The first sheet of each workbook, after LibreOffice has opened and saved it."""
-    folder = paths[0].absolute().parent / "libreoffice"
+def run_workbook(path, frame):
+    """Type `frame` into the workbook, and read its first sheet as LibreOffice computes it."""
+    book = openpyxl.load_workbook(path)
+    for row, cells in enumerate(frame.astype(object).itertuples(index=False), start=2):
+        for column, value in enumerate(cells, start=1):
+            cell = book.active.cell(row, column, None if pd.isna(value) else value)
+            if isinstance(value, str):
+                cell.data_type = "s"  # also if it begins with =
+    book.save(path)
+    folder = path.absolute().parent / "libreoffice"
     command = ["soffice", f"-env:UserInstallation={(folder / 'profile').as_uri()}", "--headless"]
-    command += ["--convert-to", "xlsx", "--outdir", folder, *paths]
+    command += ["--convert-to", "xlsx", "--outdir", folder, path]
     subprocess.run(command, check=True, capture_output=True)
-    return [pd.read_excel(folder / path.name, engine="calamine") for path in paths]
+    return pd.read_excel(folder / path.name, engine="openpyxl")

@@ -18,7 +18,7 @@ import onnxruntime
 import pandas as pd
 
 import nnfit
-from export_runners import compiled, firmware_bytes, run_header, run_workbooks
+from export_runners import compiled, firmware_bytes, run_header, run_workbook
 from harness import DATA, print_table
 from nnfit.inference.export import Options, export
 
@@ -94,7 +94,7 @@ class Case:
         found = [self.in_c("double"), self.in_c("float")]
         found.append(runpy.run_path(self.export("numpy", "model.py"))["details"](self.rows))
         try:
-            found += run_workbooks({self.export("xlsx", "model.xlsx", rows=ROWS): self.rows})
+            found.append(run_workbook(self.export("xlsx", "model.xlsx", rows=ROWS), self.rows))
         except nnfit.UserError:
             return [*(f"{self.gap(each) / self.spread:.0e}" for each in found), "too large"]
         return [f"{self.gap(each) / self.spread:.0e}" for each in found]

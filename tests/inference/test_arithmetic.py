@@ -1,7 +1,6 @@
 """Whatever a network computes, the three spellings of its arithmetic compute the same."""
 
 import math
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -166,8 +165,8 @@ def test_a_float_header_uses_no_double(model, runners, tmp_path):
 
 def test_a_workbook_computes_every_layer(model, runners, tmp_path):
     runners.needs("soffice")
-    Path(path := tmp_path / "model.xlsx").write_bytes(workbook(model, len(ROWS)))
-    (sheet,) = runners.run_workbooks({path: pd.DataFrame(ROWS.numpy())})
+    (path := tmp_path / "model.xlsx").write_bytes(workbook(model, len(ROWS)))
+    sheet = runners.run_workbook(path, pd.DataFrame(ROWS.numpy()))
     assert_each_layer_agrees(sheet.filter(like="prediction").to_numpy(float))
 
 

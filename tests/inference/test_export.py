@@ -142,17 +142,16 @@ def test_the_numpy_file_agrees_on_rows_of_any_form(case):
 
 def test_the_workbook_agrees_and_keeps_labels_as_text(case, runners):
     runners.needs("soffice")
-    filled, untouched = (case.export(name, "rows=30") for name in ("m.xlsx", "n.xlsx"))
+    case.export("m.xlsx", "rows=1")  # which the next replaces
+    filled = case.export("m.xlsx", "rows=31")
     book = openpyxl.load_workbook(filled)
     assert book["Predict"]["A1"].value == NAME
     assert {cell.data_type for row in book["Labels"] for cell in row if cell.value} == {"s"}
-    (sheet,) = runners.run_workbooks({filled: case.rows})
-    case.check(sheet.iloc[:, 4 : 4 + case.expected.shape[1]].astype({"out_of_range": bool}))
-    (sheet,) = runners.recalculated(untouched)
-    assert sheet.prediction_y.isna().all()
+    sheet = runners.run_workbook(filled, case.rows)
+    case.check(sheet.iloc[:30, 4 : 4 + case.expected.shape[1]].astype({"out_of_range": bool}))
+    assert pd.isna(sheet.prediction_y[30])  # an unused row
     # One that was typed in is the user's now.
     assert run(["export", f"run={case.folder}", f"output={filled}"]) == 2
-    case.export(untouched.name, "rows=1")
 
 
 def thermometer(path, *more):

@@ -208,7 +208,7 @@ def _write_notes(book: Workbook, model: Portable) -> None:
         f"{SIGNATURE}.",
         "Type or paste inputs under the yellow headings of the sheet Predict.",
         "For a missing value, leave its cell empty or type NA. For more rows, copy a whole row.",
-        f"lower and upper bound a {100 * model.level:g}% interval.",
+        f"lower and upper bound the {100 * model.level:g}% interval.",
         "out_of_range marks a row that is unlike those of training. Do not rely on its prediction.",
         "",
     ]

@@ -15,13 +15,13 @@ from nnfit.data.folds import spread
 from nnfit.evaluation.crossfit import Parts
 
 FEWEST_UNITS = 30
-PREDICTION_KNOTS = (0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98, 1)
+PREDICTION_KNOTS = (0, 0.02, 0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92, 0.98, 1)  # quantiles
 INPUT_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 MOST_COLUMNS = 16
 MOST_CELLS = 2**18  # that are searched for those columns
 PENALTIES = (0.3, 3.0, 30.0, 300.0)
 WILD = 4.0  # an error beyond this many of its scale pulls no harder
-STEPS = 4
+STEPS = 3  # of Fisher scoring
 
 
 class ErrorScale(nn.Module):

@@ -13,13 +13,16 @@ from torch import nn
 from torch.nn import functional as F
 
 from nnfit import UserError
+from nnfit.choices import NETWORKS
 from nnfit.data.tables.columns import Column
 from nnfit.inference.export.arithmetic import FUNCTIONS, Apply
 from nnfit.inference.export.c_header import c_header
 from nnfit.inference.export.numpy_file import numpy_file
 from nnfit.inference.export.portable import Portable
 from nnfit.inference.export.workbook import workbook
+from nnfit.networks.build import build_network
 from nnfit.networks.layers import ACTIVATIONS
+from nnfit.recipe import Architecture
 from nnfit.spec import Spec, Tabular, Target
 
 WIDTH = 6
@@ -32,7 +35,8 @@ EDGES = TABLE.sort().values
 
 def trained(layer):
     for values in (*layer.double().parameters(), *layer.buffers()):
-        values.data.copy_(torch.rand(values.shape, generator=RANDOM) + 0.5)
+        if values.is_floating_point():
+            values.data.add_(torch.rand(values.shape, generator=RANDOM))
     return layer.eval().requires_grad_(False)
 
 
@@ -168,6 +172,23 @@ def test_a_workbook_computes_every_layer(model, runners, tmp_path):
     (path := tmp_path / "model.xlsx").write_bytes(workbook(model, len(ROWS)))
     sheet = runners.run_workbook(path, pd.DataFrame(ROWS.numpy()))
     assert_each_layer_agrees(sheet.filter(like="prediction").to_numpy(float))
+
+
+@pytest.mark.parametrize("name", NETWORKS[Tabular])
+def test_every_built_in_network_of_a_table_is_described(name):
+    def build(inputs):
+        spec = Spec(inputs, (Target("y"),))
+        return trained(build_network(Architecture(name, 3, embedding=2), spec))
+
+    try:
+        network, sizes = build(Tabular(3, (4, 300))), (3, 2)
+    except UserError:  # a curve of one number
+        network, sizes = build(Tabular(1)), (1, 0)
+
+    def function(x):
+        return network(torch.cat([x[:, : sizes[0]].tanh(), codes(x[:, : sizes[1]]).abs()], dim=1))
+
+    np.testing.assert_allclose(by_numpy(portable(function)), function(ROWS), rtol=1e-9, atol=1e-11)
 
 
 MOVES = [

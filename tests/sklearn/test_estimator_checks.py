@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-QUICK = {"model": "linear", "optimizer": "lm", "validation": "none"}
+QUICK = {"model": "linear", "optimizer": "lm", "validation": "none", "max_epochs": 20}
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": (
         "With 30 columns and 15 rows, the fit depends on the penalty, the start and the scaling of "

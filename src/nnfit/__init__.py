@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from nnfit.callbacks.diagnosis import Diagnosis
     from nnfit.callbacks.stats import ActivationStats
     from nnfit.datamodule import TableDataModule, ThermometerDataModule
+    from nnfit.estimators import Classifier, Regressor
     from nnfit.inference.fitted import load
     from nnfit.module import FitModule
     from nnfit.pipeline.frames import fit
 
 __all__ = [
     "ActivationStats",
+    "Classifier",
     "Diagnosis",
     "FitModule",
+    "Regressor",
     "TableDataModule",
     "ThermometerDataModule",
     "UserError",
@@ -29,8 +32,10 @@ __all__ = [
 
 _HOMES = {
     "ActivationStats": "callbacks.stats",
+    "Classifier": "estimators",
     "Diagnosis": "callbacks.diagnosis",
     "FitModule": "module",
+    "Regressor": "estimators",
     "TableDataModule": "datamodule",
     "ThermometerDataModule": "datamodule",
     "fit": "pipeline.frames",

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import lightning as L
+import msgspec
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -137,7 +138,7 @@ class TableDataModule(FoldDataModule):
     ) -> None:
         settings |= {"name": "table", "path": path, "target": target}
         plain = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-        dataset = sources.load(data := config.Data(**plain))
+        dataset = sources.load(data := msgspec.convert(plain, config.Data))
         holdout = config.Validation("holdout", share=val_share, refit=False)
         validation = holdout if val_share else config.Validation("none")
         fold = Study.of(dataset, data, validation).split.kept

@@ -57,7 +57,7 @@ class Errors(Struct, frozen=True):
         return cls(Estimate(scores["log_loss"], 0, rows), Estimate(1 - scores["accuracy"], 0, rows))
 
     def looks_worse(self, claim: Self) -> bool:
-        return self.loss.mean > TOLERANCE * claim._tolerated_loss
+        return not self.loss.mean <= TOLERANCE * claim._tolerated_loss  # as NaN does
 
     def is_worse(self, claim: Self, certainty: float = CLEAR) -> bool:
         signs = self._higher_loss(claim), self._more_bias(claim), self._more_misses(claim)
@@ -71,8 +71,10 @@ class Errors(Struct, frozen=True):
     # Each of these gives standard errors, or 0 if the change is too small to matter.
 
     def _higher_loss(self, claim: Self) -> float:
-        if not self.looks_worse(claim) or not claim._tolerated_loss:
-            return math.inf if self.looks_worse(claim) else 0
+        if not self.looks_worse(claim):
+            return 0
+        if not (math.isfinite(self.loss.mean) and claim._tolerated_loss):
+            return math.inf
         # Either set of rows may lack the rare large errors, so the wider scatter stands for both.
         # That of squared normal errors is √2 times their mean.
         scatter = max(math.sqrt(2), *(own.sd / (own.mean or 1) for own in (self.loss, claim.loss)))

@@ -43,6 +43,7 @@ class Evaluation(Struct, kw_only=True):
     test: Scores
     claimed: Scores | None
     out_of_range: dict[str, int]  # rows, by the column that put them there
+    wild_rows: list[int] = []  # a few huge errors, which count in the scores but not the verdict
     holds_in_range: bool | None = None  # without those rows, if it does not hold with them
     over_time: Breakdown | None = None
     by_group: list[Breakdown] = []

@@ -72,7 +72,11 @@ def outcomes(
             found.append(Outcome([], [], counts.tolist(), detection=detection))
         else:
             inside = covered(answers, at.start, actual)
-            fifths = [] if inside is None else _bins(values[:, 0], inside, weights, 5)
+            fifths = (
+                []
+                if inside is None
+                else _bins(values[:, 0], inside, weights, torch.ones_like(actual), 5)
+            )
             shown = (spread(each, PLOTTED).tolist() for each in (actual, values[:, 0]))
             found.append(Outcome(next(shown), next(shown), [], coverage=fifths))
     return found
@@ -90,7 +94,8 @@ def _detection(
     label = threshold.label if threshold else rarest(counts)
     if not 0 < counts[label] < counts.sum():
         return None
-    ranking = Ranking.of(probabilities[:, label], labels == label, weights)
+    own = probabilities[:, label]
+    ranking = Ranking.of(own, labels == label, weights)
     # Corners are evenly spaced along the ROC curve, and so are not all spent on the commoner rows.
     along = (ranking.recall + ranking.alarm_rate) / 2
     corners = torch.searchsorted(along, torch.linspace(0, 1, CORNERS).double()).unique()
@@ -109,19 +114,23 @@ def _detection(
         recall=ranking.recall[corners].tolist(),
         precision=ranking.precision[corners].tolist(),
         alarm_rate=ranking.alarm_rate[corners].tolist(),
-        reliability=_bins(probabilities[:, label], labels == label, weights, 10),
+        # Groups of equal size would put nearly all of a rare class in one.
+        reliability=_bins(own, labels == label, weights, own + own.mean(), 10),
     )
 
 
-def _bins(keys: Tensor, hits: Tensor, weights: Tensor | None, count: int) -> list[Bin]:
-    """The share of `hits` in `count` equal groups of rows, from the lowest keys to the highest."""
+def _bins(
+    keys: Tensor, hits: Tensor, weights: Tensor | None, sizes: Tensor, count: int
+) -> list[Bin]:
+    """The share of `hits` in up to `count` groups of equal total `sizes`, by rising `keys`."""
     rows = keys.argsort(stable=True)
     rows = rows if weights is None else rows[weights[rows] > 0]
     if (count := min(count, len(rows) // FEWEST_IN_A_BIN)) < 2:
         return []
-    values = torch.stack([keys, hits])
+    along, values = sizes[rows].cumsum(dim=0), torch.stack([keys, hits])
+    cuts = torch.searchsorted(along, along[-1] * torch.arange(1, count) / count, right=True)
     bins = []
-    for group in rows.tensor_split(count):
+    for group in filter(len, rows.tensor_split(cuts)):
         key, share = mean(values[:, group], None if weights is None else weights[group]).tolist()
         bins.append(Bin(key, share, len(group)))
     return bins

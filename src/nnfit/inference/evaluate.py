@@ -1,5 +1,6 @@
 """A stored model on new labelled rows: whether it still holds, and when and where it does not."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from torch import Tensor
 from nnfit.data.labelled import Labelled
 from nnfit.errors import UserError
 from nnfit.evaluation.crossfit import Sample
-from nnfit.evaluation.drift import CLEAR, STARK, Claim, Errors
+from nnfit.evaluation.drift import CLEAR, STARK, TOLERANCE, Claim, Errors
 from nnfit.evaluation.gain import is_clearly_lower
 from nnfit.evaluation.results import Breakdown, Checkup, Evaluation, Rival, Slice
 from nnfit.evaluation.slicing import Slicing, Ties, telling_groups
@@ -22,6 +23,7 @@ from nnfit.record import Scores, scores_of
 from nnfit.runs.folder import RECORD, read_record
 
 LATEST = 4  # the last quarter of the rows is also tested alone, lest a sound past hide it
+WILD = 10  # claimed RMSEs
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,19 @@ class Trial:
     def claim(self) -> Claim | None:
         claim = self.model.claim or _recorded_claim(self.run)
         return claim and claim.at_level(self.level, self.model.spec)
+
+    @cached_property
+    def is_wild(self) -> Tensor:
+        """(N,): the very few rows, if any, whose errors alone would reverse the verdict."""
+        spec, targets = self.model.spec, self.data.rows.targets
+        found = torch.zeros(len(targets), dtype=torch.bool)
+        for index, claimed in enumerate(self.claim.errors if self.claim else []):
+            if not spec.targets[index].classes:
+                errors = self.answers.prediction[:, spec.slices[index].start] - targets[:, index]
+                losses = errors.square().nan_to_num(math.inf)
+                if losses.mean() > TOLERANCE * claimed.loss.mean:
+                    found |= losses > WILD**2 * claimed.loss.mean
+        return found & (len(found) >= 20 and found.sum() <= max(len(found) / 1000, 1))
 
     @cached_property
     def whole(self) -> "_Scored":
@@ -82,6 +97,9 @@ class _Scored:
 
     @cached_property
     def errors(self) -> list[Errors]:
+        """Of the rows that are not wild."""
+        if (is_wild := self.trial.is_wild[self.rows]).any() and not is_wild.all():
+            return _Scored(self.trial, self.rows[~is_wild]).errors
         return Errors.of(self.answers, self.targets, self.trial.model.spec, self.sample)
 
     def worse(self, certainty: float | None) -> list[int]:
@@ -95,11 +113,12 @@ class _Scored:
 
     @cached_property
     def scores(self) -> Scores:
-        model = self.trial.model
+        model, spec = self.trial.model, self.trial.model.spec
         scores = model.score(self.answers, self.targets, self.weights)
-        for target, errors in zip(model.spec.targets, self.errors, strict=True):
-            if errors.bias:
-                scores_of(scores, model.spec, target)["bias"] = errors.bias.mean
+        for target, at, actual in zip(spec.targets, spec.slices, self.targets.T, strict=True):
+            if not target.classes:
+                errors = self.answers.prediction[:, at.start] - actual
+                scores_of(scores, spec, target)["bias"] = float(mean(errors, self.weights))
         return scores | {"out_of_range": float(mean(self.answers.out_of_range, self.weights))}
 
 
@@ -119,20 +138,26 @@ def evaluate(trials: Sequence[Trial], source: Path) -> Checkup:
         test=whole.scores,
         claimed=trial.claim.scores if trial.claim else None,
         out_of_range=_culprits(trial),
+        wild_rows=trial.data.frame.index[trial.is_wild.numpy()].tolist(),
         over_time=ties.periods and _breakdown(trial, ties.periods),
         by_group=[_breakdown(trial, grouping) for grouping in groupings],
         runs=_rivals(trials) if trials[1:] else [],
         notes=list(dict.fromkeys(note for each in trials for note in each.data.notes)),
     )
     if trial.drifted:
-        periods = evaluation.over_time.slices if evaluation.over_time else []
-        evaluation.since = next((period.name for period in periods if period.worse), None)
+        evaluation.since = _first_worse(trial, STARK) or _first_worse(trial, CLEAR)
         familiar = whole.rows[~whole.answers.out_of_range]
         if 0 < len(familiar) < len(whole.rows) and whole.worse(CLEAR):
             rest = _Scored(trial, familiar)
             evaluation.holds_in_range = not (rest.worse(None) or rest.worse(CLEAR))
     shown = outcomes(model, whole.answers, whole.targets, whole.weights)
     return Checkup(evaluation, model.spec, trial.level, shown)
+
+
+def _first_worse(trial: Trial, certainty: float) -> str | None:
+    periods = trial.ties.periods.rows if trial.ties.periods else {}
+    worse = (name for name, rows in periods.items() if _Scored(trial, rows).worse(certainty))
+    return next(worse, None)
 
 
 def _breakdown(trial: Trial, slicing: Slicing) -> Breakdown:

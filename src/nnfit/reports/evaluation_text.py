@@ -18,6 +18,7 @@ CLASSES = {
     "accuracy": "accuracy",
     "majority_rate": "majority rate",
     "auc": "AUC",
+    "average_precision": "average precision",
     "precision": "precision",
     "recall": "recall",
 }
@@ -34,6 +35,9 @@ def verdict(checkup: Checkup) -> str:
     if not evaluation.claimed:
         return f"The model has no held-out error to be checked against; {figures}."
     figures += f", against a claimed {rounded(checkup.of_target(evaluation.claimed)[key], 4)}"
+    if evaluation.holds and evaluation.wild_rows:
+        wild = count(len(evaluation.wild_rows), "wild error")
+        return f"The model still holds, but for {wild}. With all rows, {figures}."
     if evaluation.holds:
         return f"The model still holds: {figures}."
     if evaluation.holds is None:
@@ -48,6 +52,9 @@ def details(checkup: Checkup) -> list[str]:
     """What else there is to say of the first run."""
     evaluation, said = checkup.evaluation, []
     scores = checkup.of_target(evaluation.test)
+    if wild := evaluation.wild_rows:
+        rows = ", ".join(map(str, wild[:MAX_CULPRITS])) + (", ..." if wild[MAX_CULPRITS:] else "")
+        said.append(f"Check for a slip in row{'s' if wild[1:] else ''} {rows}: the error is huge.")
     if abs(bias := scores.get("bias", 0)) > scores.get("rmse", 0) / 4:
         said.append(
             f"It reads {rounded(abs(bias))} too {'high' if bias > 0 else 'low'} on average."
@@ -57,7 +64,7 @@ def details(checkup: Checkup) -> list[str]:
         said.append(f"Its {level} intervals hold {scores['coverage']:.0%} of the true values.")
     if share := evaluation.test["out_of_range"]:
         culprits = list(evaluation.out_of_range.items())[:MAX_CULPRITS]
-        by = ", ".join(f"{clipped(name, 40)} ({rows:,})" for name, rows in culprits)
+        by = ", ".join(f"{clipped(name, 40)} ({flagged:,})" for name, flagged in culprits)
         said.append(f"{100 * share:.3g}% of the rows are out of range{f', by {by}' if by else ''}.")
     for breakdown in evaluation.breakdowns:
         if worse := [clipped(each.name, 30) for each in breakdown.slices if each.worse]:

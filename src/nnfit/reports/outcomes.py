@@ -106,7 +106,7 @@ def _commonest_mistakes(names: tuple[str, ...], counts: list[list[int]]) -> str:
 
 
 def _detection(found: Detection, target: Target, rows: str) -> Iterator[Panel]:
-    name, diagonal = clipped(target.classes[found.label], 30), Mark("dashes", [0, 1], [0, 1], GREY)
+    name = f"“{clipped(target.classes[found.label], 30)}”"
     recall, precision, alarm_rate = found.chosen
     rule = (
         "as predicted"
@@ -114,7 +114,7 @@ def _detection(found: Detection, target: Target, rows: str) -> Iterator[Panel]:
         else f"from a probability of {found.threshold:.3g}"
     )
     marks = [
-        diagonal,
+        Mark("dashes", [0, 1], [0, 1], GREY),
         Mark("line", [0, *found.alarm_rate], [0, *found.recall], BLUE),
         Mark("dots", [alarm_rate], [recall], ORANGE, rule),
     ]

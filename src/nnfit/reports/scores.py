@@ -65,7 +65,8 @@ def _remarks(record: Record, target: Target) -> Iterator[str]:
             form.format(scores[key]) for key, form in REMARKS.items() if scores.get(key) is not None
         ]
         if "recall" in scores and outcome and outcome.detection:
-            said[-1] += f" for {clipped(target.classes[outcome.detection.label], 30)}"
+            name = clipped(target.classes[outcome.detection.label], 30)
+            said[1] = f"and for the class {name}: {said[1]}"
         if said:
             yield f"On {SPLITS[split]} rows: {', '.join(said)}."
 

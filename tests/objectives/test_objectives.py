@@ -4,7 +4,7 @@ from torch.func import grad, jacrev
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from nnfit.evaluation.blending import blend, select
+from nnfit.evaluation.blending import Jury, blend, select
 from nnfit.objectives.losses import Objective
 from nnfit.objectives.scores import score
 from nnfit.recipe import Loss
@@ -14,8 +14,8 @@ VALUE = Spec(Tabular(1), (Target("y"),))
 BINARY = Spec(Tabular(1), (Target("y", ("no", "yes")),))
 
 
-def ballot(rows):
-    return torch.arange(rows) % 5, torch.ones(rows, dtype=torch.bool)
+def jury(targets):
+    return Jury(targets, VALUE, torch.arange(len(targets)) % 5, torch.ones(len(targets)))
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,7 @@ def test_choosing_among_equally_useless_candidates_is_not_flattered():
     naive, honest = [], []
     for _ in range(30):
         targets, candidates = torch.randn(40, 1).double(), torch.randn(100, 40, 1).double()
-        best, predictions = select(candidates.__getitem__, 100, targets, VALUE, ballot(40))
+        best, predictions = select(candidates.__getitem__, 100, jury(targets))
         naive.append(F.mse_loss(candidates[best], targets))
         honest.append(F.mse_loss(predictions, targets))
     assert torch.stack(naive).mean() < 1.5
@@ -72,4 +72,4 @@ def test_a_blend_averages_independent_errors_and_drops_a_bad_part():
         targets + torch.randn_like(targets),
         targets + 9,
     ]
-    assert blend(options, targets, VALUE, ballot(4000))[0] == [0.5, 0.5, 0]
+    assert blend(options, jury(targets))[0] == [0.5, 0.5, 0]

@@ -7,6 +7,7 @@ import pytest
 
 import nnfit
 from nnfit.cli import run
+from nnfit.runs.folder import read_record
 
 
 def readings(rows, seed=0):
@@ -77,7 +78,7 @@ def test_a_typed_model_or_optimizer_is_obeyed(tmp_path, typed):
     frame = shop(150).drop(columns="price")
     fitted = nnfit.fit(frame, "grade", folder=tmp_path, quiet=True, validation="holdout", **typed)
     assert {part.architecture.name for part in fitted.model.parts} == {typed.get("model", "mlp")}
-    assert f"by {typed.get('optimizer', 'adamw')}" in (tmp_path / "train.log").read_text()
+    assert read_record(tmp_path).recipe.optimizer.name == typed.get("optimizer", "adamw")
     rows = fitted.predict(shop(500, seed=1))
     assert (rows.prediction == rows.grade).mean() > 0.85
     assert np.allclose(rows.p_big + rows.p_small, 1)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from nnfit.data.batches import mix, steps_per_epoch
 from nnfit.data.folds import Fold, Split, spread
+from nnfit.data.samples import sample_of
 from nnfit.networks.build import build_network
 from nnfit.objectives.losses import Objective
 from nnfit.recipe import Architecture, Recipe
-from nnfit.spec import Images, Spec, Tokens
+from nnfit.spec import Spec
 
 POINTS = range(20, 51)  # how many times a run is looked at, beside the first few steps
 
@@ -78,7 +79,7 @@ class Job:
 
     @property
     def dtype(self) -> torch.dtype:
-        return torch.float64 if self.recipe.optimizer.name == "lm" else self.hardware.dtype
+        return torch.float64 if self.recipe.optimizer.is_marquardt else self.hardware.dtype
 
     @property
     def size(self) -> Size:
@@ -101,7 +102,7 @@ class Job:
     def step_seconds(self) -> float:
         """A rough time for one uncompiled step of all members of a dense job, on one core."""
         rows, (parameters, units, _) = self.batch_size, self.size
-        if self.recipe.optimizer.name == "lm":
+        if self.recipe.optimizer.is_marquardt:
             jacobian = rows * self.spec.out_features * parameters
             each = jacobian * (parameters / 3e10 + 2e-9) + parameters**3 / 3e10
         else:
@@ -132,19 +133,29 @@ class Job:
 
     def sample(self) -> Tensor:
         """The training rows on which loss/train is measured: all, or an even spread of them."""
-        return spread(
-            self.split.kept.train, {Images: 128, Tokens: 256}.get(type(self.spec.inputs), 1024)
-        )
+        return spread(self.split.kept.train, self.spec.inputs.rows_to_watch)
+
+    def averaging_rate(self, step: int) -> float:
+        """How far the average of the weights moves to those after `step`, which counts from 1."""
+        return 1 / max(self.recipe.averaging * step, 1)
 
     def frozen(self) -> list[str]:
         parameters = self.network(self.seed).named_parameters() if self.adapt_ else ()
         return [name for name, parameter in parameters if not parameter.requires_grad]
 
-    def network(self, seed: int) -> nn.Module:
-        """A new network: the one that `torch.manual_seed(seed)` and its constructor give."""
+    def network(self, seed: int, fold: Fold | None = None) -> nn.Module:
+        """What `build` gives after `torch.manual_seed(seed)`, by default for the kept fold."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            network = build_network(self.recipe.architecture, self.spec)
+            return self.build(fold or self.split.kept)
+
+    def build(self, fold: Fold) -> nn.Module:
+        """A new network for this fold, with weights drawn from torch's global generator."""
+        network = build_network(self.recipe.architecture, self.spec)
+        if fit_ := getattr(network, "fit_", None):
+            network.to(self.dtype)
+            with torch.no_grad():
+                fit_(sample_of(fold, self.dtype))
         if self.adapt_:
             self.adapt_(network)
         return network.to(self.dtype)

@@ -9,12 +9,16 @@ import msgspec
 import torch
 from torch import Tensor
 
+from nnfit.data.folds import Fold
+from nnfit.data.samples import row_weights
 from nnfit.engines.job import Job
-from nnfit.evaluation.blending import select
+from nnfit.evaluation.blending import Jury, select
 from nnfit.objectives.scores import decode
 from nnfit.record import History, Reading
 
 Weights = dict[str, Tensor]
+
+SMALL = 2**18  # parameters, up to which a copy of each fold's network costs little
 
 
 @dataclass(eq=False)
@@ -35,7 +39,8 @@ class Logbook:
     weights: dict[int, dict[int, Weights]] = field(default_factory=dict)
 
     def add_held_out(self, step: int, loss: float, members: int) -> None:
-        """`loss` is summed over the held-out rows of that many members."""
+        """`loss` is summed over the held-out rows of that many members, with weights that average
+        1 over all held-out rows."""
         total, count = self.totals.get(step, (0.0, 0))
         self.totals[step] = total + loss, count + members
         if not math.isfinite(loss):
@@ -69,7 +74,7 @@ class Logbook:
                 "cpu", copy=True
             )
         outdone = self.best not in (None, step) and self.val_loss(step) is not None
-        if fold is self.job.split.kept and not outdone:
+        if (fold is self.job.split.kept or self._keeps_folds) and not outdone:
             self.weights.setdefault(step, {})[member] = weights()
 
     def diverge(self, step: int) -> None:
@@ -90,7 +95,22 @@ class Logbook:
         return History.of(self.readings, self.job.steps_per_epoch, self.initial_loss)
 
     def kept_weights(self) -> list[Weights]:
-        return list(self.weights[self.best or self.job.steps].values())
+        return self.weights_of(self.job.split.kept)
+
+    def fold_weights(self) -> list[Weights]:
+        """The first replica of each fold, or none if they were not kept."""
+        return [weights for fold in self.job.split.folds for weights in self.weights_of(fold)[:1]]
+
+    def weights_of(self, fold: Fold) -> list[Weights]:
+        """Of each of the fold's replicas, at the step that was chosen."""
+        chosen, members = self.weights[self.best or self.job.steps], self.job.members
+        return [weights for member, weights in chosen.items() if members[member].fold is fold]
+
+    @property
+    def mean_weight(self) -> float:
+        """Of the held-out rows."""
+        split = self.job.split
+        return float(row_weights(split.kept.dataset.rows)[split.held_out].mean())
 
     def held_out_predictions(self) -> Tensor:
         """(N, out_features), in the order of `split.held_out`, unflattered by early stopping."""
@@ -99,8 +119,7 @@ class Logbook:
         predictions = [self._predictions(step) for step in steps]
         if len(steps) == 1:
             return predictions[0]
-        targets = split.kept.dataset.rows.targets[split.held_out]
-        return select(predictions.__getitem__, len(steps), targets, self.job.spec, split.ballot)[1]
+        return select(predictions.__getitem__, len(steps), Jury.of(split))[1]
 
     def state_dict(self) -> dict[str, Any]:
         state = {
@@ -111,6 +130,15 @@ class Logbook:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.readings = msgspec.msgpack.decode(state["readings"], type=dict[int, Reading])
+
+    @property
+    def _keeps_folds(self) -> bool:
+        """For the model itself, or to measure on held-out rows how much each input matters."""
+        job = self.job
+        explains = job.record and job.spec.inputs.is_light and job.size.parameters <= SMALL
+        return job.recipe.keeps_folds or (
+            explains and not job.split.kept.dataset.encoder.lone_input
+        )
 
     def _predictions(self, step: int) -> Tensor:
         replicas, outputs = self.job.recipe.replicas, self.outputs[step]

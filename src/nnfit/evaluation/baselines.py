@@ -1,158 +1,165 @@
 """The simple model that a network has to beat, fitted to the same rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from nnfit.data.dataset import Store
 from nnfit.data.folds import Fold, Split, spread
-from nnfit.networks.dense import flattening
+from nnfit.data.samples import row_weights
+from nnfit.data.sources import source_of
+from nnfit.evaluation.blending import Jury, select
+from nnfit.evaluation.linear import Design, LinearFit
 from nnfit.objectives.scores import average_prediction, decode
-from nnfit.spec import Images, Pairs, Spec, Tabular, Tokens, rows_at_once
 
 MOST_VALUES = 2**24  # of dense features; more rows than that would hardly move a linear fit
-THUMBNAIL = 8
-SHRINKAGE = 5.0  # ratings' worth of belief that a user or an item is average
+MOST_SPARSE_ROWS = 100_000
+TUNED_BELOW = 50  # rows for each feature. With more, no ridge would gain much
+RIDGES = torch.logspace(1, -8, 19, dtype=torch.float64).tolist()  # for each row, strongest first
+PAST_THE_BEST = 1.03  # times the lowest held-out loss, from which weaker ridges are not tried
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedBaseline:
     fold: Fold
     outputs: Callable[[Tensor], Tensor]  # scaled inputs -> what a network would put out
-    weight: Tensor
-    bias: Tensor
+    weights: dict[str, Tensor] | None = None  # of a `linear` network that does the same
 
     def apply_to(self, inputs: Store, rows: Tensor | None = None) -> Tensor:
-        spec = self.fold.dataset.spec
         rows = torch.arange(len(inputs)) if rows is None else rows
-        parts = rows.split(rows_at_once(spec.inputs))
+        parts = self.fold.batches(rows)
         outputs = torch.cat([self.outputs(self.fold.scaler(inputs[part])) for part in parts])
-        return decode(outputs, *self.fold.target_scaling, spec)
+        return decode(outputs, *self.fold.target_scaling, self.fold.dataset.spec)
+
+    def held_out(self) -> Tensor:
+        return self.apply_to(self.fold.dataset.rows.inputs, self.fold.val)
+
+
+class Tuned(NamedTuple):
+    ridge: float | None
+    held_out: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
+    """Least squares or logistic regression. Where rows are few for the features, it has the ridge
+    that predicts held-out rows best."""
+
     split: Split
 
     @property
     def name(self) -> str:
-        spec = self.split.kept.dataset.spec
-        if isinstance(spec.inputs, Pairs):
-            return "user and item means"
-        names = ("logistic regression" if t.classes else "straight line" for t in spec.targets)
-        return " and ".join(dict.fromkeys(names))
+        dataset = self.split.kept.dataset
+        names = ("logistic regression" if t.classes else "straight line" for t in dataset.targets)
+        return source_of(dataset.encoder).baseline_name or " and ".join(dict.fromkeys(names))
 
     @cached_property
-    def kept(self) -> Fitted:
-        return _fit(self.split.kept)
+    def kept(self) -> FittedBaseline:
+        if self._is_tuned:
+            return self._kept_problem.solve(self._tuned.ridge)
+        return self._kept_problem.solve()
 
     @cached_property
     def held_out(self) -> Tensor:
         """Predictions in the order of `split.held_out`."""
-        fits = [self.kept if fold is self.split.kept else _fit(fold) for fold in self.split.folds]
-        return torch.cat([fit.apply_to(fit.fold.dataset.rows.inputs, fit.fold.val) for fit in fits])
+        if self._is_tuned:
+            return self._tuned.held_out
+        folds, kept = self.split.folds, self.split.kept
+        return torch.cat(
+            [(self.kept if f is kept else Problem(f).solve()).held_out() for f in folds]
+        )
 
     @cached_property
     def average(self) -> Tensor:
         """Held-out predictions that ignore the inputs: each fold's mean, or its class shares."""
         by_fold = []
         for fold in self.split.folds:
-            seen = fold.dataset.rows.targets[fold.train]
-            mean = average_prediction(seen, fold.dataset.spec, prior=0.5)
+            rows, spec = fold.dataset.rows, fold.dataset.spec
+            mean = average_prediction(
+                rows.targets[fold.train], spec, 0.5, row_weights(rows)[fold.train]
+            )
             by_fold.append(mean.expand(len(fold.val), -1))
         return torch.cat(by_fold)
 
+    @cached_property
+    def _kept_problem(self) -> "Problem":
+        return Problem(self.split.kept)
 
-def _fit(fold: Fold) -> Fitted:
-    spec = fold.dataset.spec
-    if isinstance(spec.inputs, Pairs) and not spec.targets[0].classes:
-        return _fit_means(fold, spec.inputs)
-    features, count = _features(spec)
-    is_dense = isinstance(spec.inputs, Tabular | Images)
-    rows = spread(fold.train, max(MOST_VALUES // count, 4 * count) if is_dense else 100_000)
-    x = torch.cat([features(fold.inputs(part, torch.float64)) for part in fold.batches(rows)])
-    solved = [
-        _logistic(x, y.long(), target.width) if target.classes else _least_squares(x, y)
-        for target, y in zip(spec.targets, fold.targets(rows, torch.float64).T, strict=True)
-    ]
-    weight, bias = (torch.cat(pieces) for pieces in zip(*solved, strict=True))
-    return Fitted(fold, lambda x: features(x) @ weight.T + bias, weight, bias)
+    @property
+    def _is_tuned(self) -> bool:
+        return bool(self.split.folds) and self._kept_problem.needs_ridge
 
+    @cached_property
+    def _tuned(self) -> Tuned:
+        jury = Jury.of(self.split)
+        predictions = list(self._path(jury))
+        best, held_out = select(predictions.__getitem__, len(predictions), jury)
+        return Tuned(RIDGES[best], held_out)
 
-def _features(spec: Spec) -> tuple[Callable[[Tensor], Tensor], int]:
-    """A table's columns, a thumbnail's pixels, or which words or ids occur: (B, count) float64."""
-    match spec.inputs:
-        case Images(channels):
-            count = channels * THUMBNAIL**2
-            return lambda x: F.adaptive_avg_pool2d(x, THUMBNAIL).flatten(1).double(), count
-        case Tokens(vocabulary):
-            return lambda ids: _occurrences(ids, vocabulary), vocabulary
-        case Pairs(users, items):
-            return lambda x: _occurrences(
-                x + torch.tensor([0, users]), users + items
-            ), users + items
-    layers, count = flattening(spec.inputs)
-    return nn.Sequential(layers), count
+    def _path(self, jury: Jury) -> Iterator[Tensor]:
+        """Held-out predictions for one ridge after another, until they are clearly past help."""
+        problems, losses = [Problem(fold) for fold in self.split.folds], []
+        for ridge in RIDGES:
+            predictions = torch.cat([problem.held_out(ridge) for problem in problems])
+            yield predictions
+            losses.append(float(jury.losses(predictions).sum()))
+            has_settled = len(losses) > 8 and abs(losses[-1] / (losses[-2] or 1) - 1) < 1e-3
+            if losses[-1] > PAST_THE_BEST * min(losses) or has_settled:
+                return
 
 
-def _occurrences(ids: Tensor, count: int) -> Tensor:
-    rows, places = ids.nonzero().T
-    cells = torch.stack([rows, ids[rows, places].long()])
-    ones = torch.ones(len(rows), dtype=torch.float64)
-    return torch.sparse_coo_tensor(cells, ones, (len(ids), count), check_invariants=False)
+class Problem:
+    """One fold's training rows, as the baseline sees them."""
 
+    def __init__(self, fold: Fold) -> None:
+        self.fold, self.spec = fold, fold.dataset.spec
+        source = source_of(fold.dataset.encoder)
+        self.own = source.own_baseline(fold)
+        self.features, self.count = source.features(self.spec.inputs)
+        self.is_sparse = self._features_of(fold.train[:1]).is_sparse
 
-def _least_squares(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    if x.is_sparse:  # more words than rows: only a ridge makes the fit unique
-        return _penalized(x, 1, lambda outputs: (outputs[:, 0] - y).square().sum() / 2)
-    center, size = x.mean(dim=0), x.std(dim=0, correction=0)
-    size = size.where(size > 1e-12 * center.abs(), 1)
-    z = (x - center) / size
-    weight = torch.linalg.pinv(z.T @ z, rtol=1e-12, hermitian=True) @ (z.T @ (y - y.mean())) / size
-    return weight[None], (y.mean() - center @ weight)[None]
+    @property
+    def needs_ridge(self) -> bool:
+        """Whether to tune one. Sparse features, such as words, always have the default."""
+        return not self.is_sparse and 1 < self.count > len(self.fold.train) / TUNED_BELOW
 
+    def solve(self, ridge: float | None = None) -> FittedBaseline:
+        if self.own:
+            return FittedBaseline(self.fold, self.own)
+        weight, bias = self._coefficients(ridge)
+        named = {"output_linear.weight": weight, "output_linear.bias": bias}
+        return FittedBaseline(
+            self.fold,
+            lambda x: self.features(x) @ weight.T + bias,
+            None if self.is_sparse else named,
+        )
 
-def _logistic(x: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    return _penalized(x, classes, lambda logits: F.cross_entropy(logits, labels, reduction="sum"))
+    def held_out(self, ridge: float) -> Tensor:
+        weight, bias = self._coefficients(ridge)
+        return decode(self._val @ weight.T + bias, *self.fold.target_scaling, self.spec)
 
+    def _coefficients(self, ridge: float | None) -> tuple[Tensor, Tensor]:
+        weights, biases = zip(*(fit.solve(ridge) for fit in self._fits), strict=True)
+        return torch.cat(weights), torch.cat(biases)
 
-@torch.enable_grad()
-def _penalized(x: Tensor, width: int, loss: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """Minimize loss + |weight|^2 / 2."""
-    weight = torch.zeros(width, x.shape[1], dtype=x.dtype, requires_grad=True)
-    bias = torch.zeros(width, dtype=x.dtype, requires_grad=True)
-    solver = torch.optim.LBFGS(
-        [weight, bias],
-        max_iter=100,
-        tolerance_grad=1e-4,
-        tolerance_change=1e-7,
-        history_size=10,
-        line_search_fn="strong_wolfe",
-    )
+    @cached_property
+    def _fits(self) -> list[LinearFit]:
+        most = (
+            MOST_SPARSE_ROWS if self.is_sparse else max(MOST_VALUES // self.count, 4 * self.count)
+        )
+        rows = spread(self.fold.train, most)
+        design = Design(self._features_of(rows), row_weights(self.fold.dataset.rows)[rows])
+        columns = zip(self.spec.targets, self.fold.targets(rows, torch.float64).T, strict=True)
+        return [LinearFit(design, y, len(target.classes)) for target, y in columns]
 
-    def closure() -> Tensor:
-        solver.zero_grad()
-        value = (loss(x @ weight.T + bias) + weight.square().sum() / 2) / len(x)
-        value.backward()
-        weight.grad = weight.grad.contiguous()  # type: ignore[union-attr]
-        return value
+    @cached_property
+    def _val(self) -> Tensor:
+        return self._features_of(self.fold.val)
 
-    solver.step(closure)
-    return weight.detach(), bias.detach()
-
-
-def _fit_means(fold: Fold, pairs: Pairs) -> Fitted:
-    """A mean, and shrunken offsets for users and items, each fitted in turn to what is left."""
-    ids = fold.inputs(fold.train, torch.float64).long() + torch.tensor([0, pairs.users])
-    y = fold.targets(fold.train, torch.float64)[:, 0]
-    offsets, mean = y.new_zeros(pairs.users + pairs.items), y.mean()
-    counts = ids.flatten().bincount(minlength=len(offsets))
-    for side in (1, 0) * 10:
-        left = (y - mean - offsets[ids[:, 1 - side]]) / (counts + SHRINKAGE)[ids[:, side]]
-        offsets.index_fill_(0, ids[:, side], 0).index_add_(0, ids[:, side], left)
-    users, items = offsets.split([pairs.users, pairs.items])
-    return Fitted(fold, lambda x: (mean + users[x[:, 0]] + items[x[:, 1]])[:, None], offsets, mean)
+    def _features_of(self, rows: Tensor) -> Tensor:
+        parts = self.fold.batches(rows)
+        return torch.cat([self.features(self.fold.inputs(part, torch.float64)) for part in parts])

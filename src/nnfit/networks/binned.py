@@ -51,7 +51,8 @@ class Ramps(nn.Module):
             self.register_buffer(name, torch.full((size, 1), value))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((F.embedding(self.columns, x) - self.start) * self.slope).clamp(self.low, self.high)
+        lines = (F.embedding(self.columns, x) - self.start) * self.slope
+        return lines.maximum(self.low).minimum(self.high)  # twice as fast as `clamp`
 
     def fit_(self, x: Tensor) -> None:
         ordered = x.sort(dim=1).values

@@ -12,17 +12,18 @@ from torch import Tensor
 from nnfit.data.folds import spread
 from nnfit.diagnostics.gathering import Course, findings_for
 from nnfit.engines.logbook import Logbook
-from nnfit.evaluation.blending import blend
 from nnfit.evaluation.judgement import Judgement, Predictions, judge
 from nnfit.evaluation.study import Study
 from nnfit.inference.assessment import PLOTTED, calibrate_, outcomes
-from nnfit.inference.model import Model, Part
+from nnfit.inference.explain import explain_held_out
+from nnfit.inference.model import Model
 from nnfit.objectives.scores import Answers, score
+from nnfit.pipeline.ensemble import assemble
 from nnfit.pipeline.finetuning import starting_model
 from nnfit.pipeline.inspection import coefficients
 from nnfit.pipeline.lineage import longer_training
 from nnfit.pipeline.plan import Plan
-from nnfit.recipe import Architecture, Recipe
+from nnfit.recipe import Recipe
 from nnfit.record import FORMAT, Curve, Metrics, Record, Scores
 
 
@@ -32,23 +33,13 @@ class Result(NamedTuple):
     book: Logbook  # of the job that the record follows
 
 
-class Choice(NamedTuple):
-    parts: list[Part]
-    held_out: Tensor | None
-    book: Logbook
-    notes: list[str]
-
-
-def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
+def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = False) -> Result:
+    """`explains` adds each column's importance, which only a lone run's report shows."""
     study, dataset = plan.study, plan.study.dataset
     metrics = Metrics(format=FORMAT, status="ok", engine=plan.engine, findings=[])
-    model, drawn, curve = None, [], None
+    model, drawn, curve, explanation = None, [], None, None
     if sound := [book for book in books if book.diverged_at is None]:
-        parts, held_out, book, notes = _choose(plan, sound)
-        kept, frozen = study.split.kept, book.job.frozen()
-        model = Model(
-            dataset.encoder, dataset.targets, kept.scaler, kept.target_scaling, parts, frozen=frozen
-        )
+        model, held_out, book, notes = assemble(plan, sound)
         answers, start = _answers(plan, model, held_out), _start(plan)
         for rows, each in answers.items():
             setattr(metrics, rows, model.score(each, *study.scored[rows]))
@@ -59,6 +50,9 @@ def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
         drawn, curve = outcomes(model, answers[shown], *study.scored[shown]), _curve(study, model)
         metrics.parameters = sum(weight.numel() for weight in model.networks.parameters())
         notes += [each.note for each in model.thresholds if each and each.note]
+        if explains:
+            design = book.job.recipe.architecture
+            explanation = explain_held_out(model, study.split, design, book.fold_weights())
         notes += _way_to_go_on(plan, book.job.recipe)
     else:
         book, notes, metrics.status = books[0], [], "diverged"
@@ -75,6 +69,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
         history=book.history(),
         outcomes=drawn,
         curve=curve,
+        explanation=explanation,
         columns=dataset.columns,
         notes=dataset.notes + study.split.notes + notes,
         coefficients=coefficients(model) if model else "",
@@ -85,50 +80,6 @@ def conclude(plan: Plan, books: list[Logbook], command: str) -> Result:
     course = Course(book.diverged_at, book.best, plan.may_choose_line and bool(study.split.folds))
     metrics.findings = findings_for(study, plan.config, course, record) + judged.findings
     return Result(record, model, book)
-
-
-def describe(recipe: Recipe) -> str:
-    design = recipe.architecture
-    shape = "" if design.name == "linear" else " " + "-".join(map(str, design.widths))
-    copies = f"{recipe.replicas} x " if recipe.replicas > 1 else ""
-    return f"{copies}{design.name}{shape} by {recipe.optimizer.name}"
-
-
-def _choose(plan: Plan, books: list[Logbook]) -> Choice:
-    """Blend the jobs, and the straight line if it may take part, by their held-out predictions."""
-    split, baseline = plan.study.split, plan.study.baseline
-    options = [(book.job.recipe.architecture, book.kept_weights()) for book in books]
-    names = [describe(book.job.recipe) for book in books]
-    predictions = [book.held_out_predictions() for book in books] if split.folds else []
-    if predictions and plan.may_choose_line:
-        line = {
-            "output_linear.weight": baseline.kept.weight,
-            "output_linear.bias": baseline.kept.bias,
-        }
-        options.append((Architecture("linear"), [line]))
-        names.append(baseline.name)
-        predictions.append(baseline.held_out)
-    shares, held_out, notes = [1.0], predictions[0] if predictions else None, []
-    if len(predictions) > 1:
-        dataset = plan.study.dataset
-        targets = dataset.rows.targets[split.held_out]
-        shares, held_out = blend(predictions, targets, dataset.spec, split.ballot)
-        listed = "; ".join(f"{share:.0%} {name}" for share, name in zip(shares, names, strict=True))
-        notes.append(f"Chosen by {split.name} validation: {listed}.")
-    book = books[max(range(len(books)), key=shares.__getitem__)]
-    if book.best:
-        epoch = book.best / book.job.steps_per_epoch
-        notes.append(f"Early stopping kept the weights of epoch {epoch:,.0f}.")
-    if book.stopped_at is None and (last := max(book.readings)) < book.job.steps:
-        epoch, planned = last / book.job.steps_per_epoch, book.job.recipe.max_epochs
-        notes.append(f"The Trainer ended training at epoch {epoch:,.4g} of {planned:,}.")
-    parts = [
-        Part(design, share / len(networks), weights)
-        for share, (design, networks) in zip(shares, options, strict=True)
-        for weights in networks
-        if share
-    ]
-    return Choice(parts, held_out, book, notes)
 
 
 def _answers(plan: Plan, model: Model, held_out: Tensor | None) -> dict[str, Answers]:

@@ -2,9 +2,11 @@
 
 import math
 
+import torch
 from msgspec.structs import replace
 
-from nnfit.data.folds import KFOLD_UP_TO, REFIT_UP_TO
+from nnfit.data.dataset import Dataset
+from nnfit.data.folds import KFOLD_UP_TO, REFIT_UP_TO, spread
 from nnfit.data.recipes import clamp
 from nnfit.networks.dense import flattening
 from nnfit.recipe import Architecture, Loss, ModelName, Optimizer, Recipe
@@ -12,46 +14,119 @@ from nnfit.spec import Spec
 
 # One Levenberg-Marquardt step costs about rows x outputs x parameters^2 multiply-adds.
 LM_STEP = 1.2e8
-FEW_ROWS = 200  # below this, evidence-tuned networks leave wide ones nothing to add
+FEW_ROWS = 200  # below this, evidence-tuned networks leave wide ones nothing to add to a curve
+CURVE_INPUTS = 2
+CURVES = {"polynomial": 3, "cycles": 2, "exponentials": 2}  # and their widths, if none is given
+FINE_BINS, COARSE_BINS = 24, 3  # of a number
+MOST_RAMPS = 768  # of all numbers together
+EFFORT = 70_000  # epochs, times the square root of rows x features
+SPECTRUM_FROM, SPECTRA_UP_TO = 40, 1_000  # numbers, and rows
 
 
-def candidates(spec: Spec, rows: int, second_order: bool) -> list[Recipe]:
+def candidates(dataset: Dataset, second_order: bool) -> list[Recipe]:
     """The recipes that cross-validation picks or blends among. The first is the safest alone."""
+    spec, rows = dataset.spec, len(dataset.rows)
     if len({bool(target.classes) for target in spec.targets}) > 1:
-        return [_stopping_early(for_model("multitask", spec, rows))]
-    recipes = []
-    if second_order and _lm_width(spec, rows) >= 6:
+        recipe = for_model("multitask", spec, rows)
+        return [replace(recipe, patience=recipe.max_epochs)]
+    features, recipes = flattening(spec.inputs)[1], []
+    if second_order and _lm_width(spec, rows, features) >= 6:
         wide = marquardt("mlp", spec, rows)
-        if rows < FEW_ROWS:  # a nearly straight curve wants very few units
-            recipes += [wide, marquardt("mlp", spec, rows, most=3)]
+        if features > CURVE_INPUTS:
+            recipes.append(_in_an_ensemble(wide))
+        elif rows < FEW_ROWS:  # a nearly straight curve wants very few units
+            return [wide, marquardt("mlp", spec, rows, most=3)]
         else:
             recipes.append(replace(wide, patience=wide.max_epochs // 4))
-    if rows >= FEW_ROWS or not recipes:
-        smooth, rough = (for_model(model, spec, rows) for model in ("mlp", "embedded"))
-        # Trained to the end, the rough network errs unlike the others, which is what a blend gains
-        # from. On classes it would by then be far too sure of itself.
-        recipes += [
-            _stopping_early(smooth),
-            _stopping_early(rough) if spec.targets[0].classes else rough,
-        ]
+    recipes.append(binned(spec, rows, _bins_wanted(dataset, FINE_BINS)))
+    if len(recipes) == 1:
+        recipes.append(smooth(spec, rows, _bins_wanted(dataset, COARSE_BINS)))
+        if second_order and spec.inputs.numbers >= SPECTRUM_FROM and rows <= SPECTRA_UP_TO:
+            recipes.append(_in_an_ensemble(projected(spec, rows)))
     return recipes
 
 
-def preset(model: ModelName | None, optimizer: str, spec: Spec, rows: int) -> Recipe:
+def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
     """For a run in which the user chose the model, the optimizer or the network's shape."""
+    spec, rows = dataset.spec, len(dataset.rows)
     model = model or ("multitask" if len(spec.targets) > 1 else "mlp")
+    if model == "projected" and optimizer in ("auto", "lm"):
+        return projected(spec, rows)
     if optimizer == "lm":
         return marquardt(model, spec, rows)
+    if model in CURVES and optimizer in ("auto", "lbfgs"):  # they start out fitted
+        lbfgs = Optimizer("lbfgs", lr=1.0)
+        return Recipe(Architecture(model, CURVES[model]), lbfgs, _loss(spec), max_epochs=5)
+    if model == "binned" and optimizer != "lbfgs":
+        return binned(spec, rows, _bins_wanted(dataset, FINE_BINS))
     if optimizer == "lbfgs":
         lbfgs = Optimizer("lbfgs", lr=1.0, weight_decay=1 / rows)
         return Recipe(Architecture(model, 16), lbfgs, _loss(spec), max_epochs=15)
     return for_model(model, spec, rows)
 
 
+def binned(spec: Spec, rows: int, bins: int) -> Recipe:
+    """For rough targets, with steps, kinks and columns that do not matter."""
+    width = 128 if spec.inputs.numbers <= 256 else 48
+    design = Architecture("binned", width, 2, "relu", dropout=0.1, embedding=bins)
+    return _averaged(design, Optimizer("adamw", 0.003, 0.5, beta2=0.95), spec, rows)
+
+
+def smooth(spec: Spec, rows: int, bins: int) -> Recipe:
+    """For targets that bend gently with many inputs at once."""
+    width = 64 if spec.inputs.numbers <= 256 else 32
+    design = Architecture("binned", width, 3, "silu", dropout=0.1, init="kaiming", embedding=bins)
+    return _averaged(design, Optimizer("adamw", 0.005, 0.3, beta2=0.95), spec, rows)
+
+
+def _averaged(design: Architecture, optimizer: Optimizer, spec: Spec, rows: int) -> Recipe:
+    """A constant rate with a moving average of the weights, which can stop well at any time."""
+    batch_size = clamp(rows // 6, 16, 128) if rows < 8_000 else 256 if rows < 200_000 else 1024
+    steps = math.ceil(rows / batch_size)  # of an epoch
+    features = flattening(spec.inputs)[1] + spec.inputs.numbers * design.embedding
+    epochs = clamp(round(EFFORT / math.sqrt(rows * (min(features, 2_000) + 128))), 4, 80)
+    epochs = max(epochs, math.ceil(400 / steps))
+    return Recipe(
+        design,
+        optimizer,
+        _loss(spec),
+        max_epochs=epochs,
+        batch_size=batch_size,
+        patience=max(math.ceil(epochs / 7), math.ceil(80 / steps)),
+        averaging=0.1,
+        keeps_folds=True,
+    )
+
+
+def _bins_wanted(dataset: Dataset, most: int) -> int:
+    """The ramps for each number, on average, that give each up to `most`. A flag needs none."""
+    rows, scaler = spread(torch.arange(len(dataset.rows)), 1024), dataset.encoder.scaler()
+    scaler.fit(dataset.rows.inputs, rows)
+    numbers = scaler(dataset.rows.inputs[rows])[:, : dataset.spec.inputs.numbers]
+    steps = (numbers.sort(dim=0).values.diff(dim=0) > 0).sum(dim=0)
+    wanted = int(steps[steps > 1].clamp(max=most).sum())
+    count = max(len(steps), 1)
+    return min(math.ceil(wanted / count), MOST_RAMPS * most // FINE_BINS // count)
+
+
+def projected(spec: Spec, rows: int) -> Recipe:
+    """For spectra, and other small tables of many numbers that move together."""
+    components = clamp(rows // 8, 2, 16)
+    width = clamp(_lm_width(spec, rows, components), 2, 4)
+    design = Architecture("projected", width, embedding=components)
+    return Recipe(design, Optimizer("lm", lr=1.0), _loss(spec), max_epochs=80)
+
+
+def _in_an_ensemble(recipe: Recipe) -> Recipe:
+    """The folds' networks stand in for replicas, and hopeless training ends early."""
+    return replace(recipe, replicas=1, keeps_folds=True, patience=20)
+
+
 def marquardt(model: ModelName, spec: Spec, rows: int, most: int = 24) -> Recipe:
-    width = clamp(_lm_width(spec, rows), 2, most)
+    features = flattening(spec.inputs)[1]
+    width = clamp(_lm_width(spec, rows, features), 2, most)
     # Curves of one or two inputs are cheap to step, and often precise enough to repay many steps.
-    is_curve = flattening(spec.inputs)[1] <= 2
+    is_curve = features <= CURVE_INPUTS
     steps = (500 if rows >= FEW_ROWS else 250) if is_curve else 120
     design = Architecture(model, width, init="spread" if is_curve else "default")
     return Recipe(design, Optimizer("lm", lr=1.0), _loss(spec), max_epochs=steps, replicas=2)
@@ -81,18 +156,9 @@ def for_model(model: ModelName, spec: Spec, rows: int) -> Recipe:
     )
 
 
-def _stopping_early(recipe: Recipe) -> Recipe:
-    """Train to the end of the schedule, and keep the epoch with the lowest held-out loss."""
-    return replace(recipe, patience=recipe.max_epochs)
-
-
-def _lm_width(spec: Spec, rows: int) -> int:
+def _lm_width(spec: Spec, rows: int, features: int) -> int:
     parameters = min(math.sqrt(LM_STEP / rows / spec.out_features), 200)
-    return int(parameters / _per_unit(spec))
-
-
-def _per_unit(spec: Spec) -> int:
-    return flattening(spec.inputs)[1] + 1 + spec.out_features
+    return int(parameters / (features + 1 + spec.out_features))
 
 
 def _loss(spec: Spec) -> Loss:

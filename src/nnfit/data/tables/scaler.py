@@ -28,6 +28,7 @@ class TableScaler(Scaler):
     frequencies: Tensor
     phases: Tensor
     starts: Tensor  # of each category's stretch of `codes`
+    order: Tensor  # of all columns, among the numbers followed by the categories
     last: Tensor  # each category's highest level
     trends: Tensor  # 0 for a date of which only the cycles are inputs, and else 1
     bounded: Tensor  # all but dates, since every new row has a new one
@@ -61,6 +62,8 @@ class TableScaler(Scaler):
             "starts": list(accumulate((count + 2 for count in levels), initial=0))[:-1],
             "last": levels,
         }
+        by_kind = indices["numbers"] + indices["categories"]
+        indices["order"] = sorted(range(len(columns)), key=by_kind.__getitem__)
         for name, index in indices.items():
             self.register_buffer(name, torch.tensor(index, dtype=torch.long), persistent=False)
         for name, part in (("frequencies", 1), ("phases", 2)):
@@ -118,14 +121,27 @@ class TableScaler(Scaler):
         return torch.cat(parts, dim=1)
 
     def unfamiliar(self, x: Tensor) -> Tensor:
+        return self._unfamiliar(x).any(dim=1)
+
+    def unfamiliar_cells(self, x: Tensor) -> Tensor:
+        """Which cells lie outside what `fit` saw: (B, C)."""
+        return self._unfamiliar(x).index_select(1, self.order)
+
+    @property
+    def extent(self) -> Tensor:
+        """Each column's least and greatest encoded value in training, or code: (2, C) float64."""
+        low, high = torch.cat([self.low, self.last.clamp(max=1)]), torch.cat([self.high, self.last])
+        return torch.stack([low, high])[:, self.order]
+
+    def _unfamiliar(self, x: Tensor) -> Tensor:
         parts = []
         if len(self.numbers):
             values = x.index_select(1, self.numbers)
             outside = (values < self.low) | (values > self.high)
-            parts += [outside & self.bounded, values.isnan() & ~self.had_gaps]
+            parts.append((outside & self.bounded) | (values.isnan() & ~self.had_gaps))
         if len(self.categories):
             parts.append(self.codes[self._slots(x)] == 0)
-        return torch.cat(parts, dim=1).any(dim=1)
+        return torch.cat(parts, dim=1)
 
     def _slots(self, x: Tensor) -> Tensor:
         """Where each category cell lies in `codes`: (B, C) -> (B, categories)."""

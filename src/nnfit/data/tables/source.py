@@ -1,19 +1,25 @@
 """A table as a data source: its default recipes, and its columns in an earlier run's terms."""
 
+from itertools import accumulate
+
 import pandas as pd
 import torch
 from msgspec.structs import replace
 from torch import Tensor
 
 from nnfit import config
+from nnfit.data.codes import occurrences
 from nnfit.data.dataset import Dataset
-from nnfit.data.sources import Source, Translation, Wishes
+from nnfit.data.sources import Features, Source, Translation, Wishes
 from nnfit.data.tables import Column, TableEncoder, TableScaler, load
 from nnfit.data.tables.labels import read_labels
 from nnfit.data.tables.layout import listing, match_name
 from nnfit.data.tables.recipes import candidates, preset
 from nnfit.errors import UserError
 from nnfit.recipe import Recipe
+from nnfit.spec import Tabular
+
+MOST_DENSE_LEVELS = 1_000
 
 
 class TableSource(Source):
@@ -24,10 +30,22 @@ class TableSource(Source):
         return load(options)
 
     def recipes(self, dataset: Dataset, wishes: Wishes) -> list[Recipe]:
-        spec, rows = dataset.spec, len(dataset.rows)
         if wishes.may_choose:
-            return candidates(spec, rows, wishes.second_order)
-        return [preset(wishes.model, wishes.optimizer or "auto", spec, rows)]
+            return candidates(dataset, wishes.second_order)
+        return [preset(wishes.model, wishes.optimizer or "auto", dataset)]
+
+    def features(self, inputs: Tabular) -> Features:
+        """Sparse, if one-hot codes would be too many to hold in full."""
+        if sum(inputs.categories) <= MOST_DENSE_LEVELS:
+            return super().features(inputs)
+        *starts, levels = accumulate(inputs.categories, initial=0)
+
+        def features(x: Tensor) -> Tensor:
+            numbers, codes = x[:, : inputs.numbers], x[:, inputs.numbers :].long()
+            lit = occurrences((codes + torch.tensor(starts)) * (codes > 0), levels)
+            return torch.cat([numbers.to_sparse(), lit], dim=1)
+
+        return features, inputs.numbers + levels
 
     def translation(self, dataset: Dataset, new: TableEncoder, old: TableEncoder) -> Translation:
         """Columns and levels are matched by name."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -34,12 +35,18 @@ def batch_loss(
 ) -> Tensor:
     """One member's loss on (B, columns) rows."""
     x, y, weights = tables.columns(rows, len(job.spec.targets))
-    return (job.objective(flat(named, x, key), y) * weights).sum() / weights.sum()
+    loss = (job.objective(flat(named, x, key), y) * weights).sum() / weights.sum()
+    return flat.penalized(loss, named)
 
 
 class Descent:
     def __init__(
-        self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor, compile: bool
+        self,
+        jobs: Sequence[Job],
+        flat: FlatNetwork,
+        theta: Tensor,
+        buffers: dict[str, Tensor],
+        compile: bool,
     ) -> None:
         self.job = job = jobs[0]
         self.flat, self.rule = flat, RULES[job.recipe.optimizer.name]
@@ -65,8 +72,10 @@ class Descent:
             self.tables = [self.shuffled.table.to(self.device)] * len(self.limits)
         else:
             self.tables = self._tiles(tables.training_rows(members, job.dtype))
+        self.buffers = {name: self._tiles(values[order]) for name, values in buffers.items()}
+        self.slots = self.rule.slots + bool(job.recipe.averaging)  # the average of theta is last
         self.states = [
-            [tile, *(torch.zeros_like(tile) for _ in range(self.rule.slots))]
+            [tile, *(torch.zeros_like(tile) for _ in range(self.slots))]
             for tile in self._tiles(theta[order])
         ]
         self.runs = self._prepare(compile)
@@ -75,6 +84,12 @@ class Descent:
     def theta(self) -> Tensor:
         """A copy: (K, P)."""
         return torch.cat([state[0] for state in self.states])[: self.count].contiguous()
+
+    @property
+    def result(self) -> Tensor:
+        """A copy of the weights to score and keep: `theta`, or its moving average."""
+        slot = -1 if self.job.recipe.averaging else 0
+        return torch.cat([state[slot] for state in self.states])[: self.count].contiguous()
 
     @property
     def state(self) -> list[Tensor]:
@@ -102,21 +117,30 @@ class Descent:
 
     def _step(self, *arguments: Tensor) -> tuple[Tensor]:
         """Updates a tile's state in place. The arguments are those of `_arguments`."""
-        *state, limits, rows, factors = arguments[: self.rule.slots + 4]
-        extras = list(arguments[self.rule.slots + 4 :])
+        given = iter(arguments)
+        theta, *slots, limits, rows = islice(given, self.slots + 3)
+        buffers = {name: next(given) for name in self.buffers}
+        factors, *extras = given
         if self.shuffled:
             rows = embedding(extras.pop(0), rows)
 
         named = {
-            name: view.detach().requires_grad_() for name, view in self.flat.named(state[0]).items()
+            name: view.detach().requires_grad_() for name, view in self.flat.named(theta).items()
         }
         with torch.enable_grad():
             # Averaging over members would divide each one's gradient by K.
-            loss = vmap(partial(batch_loss, self.job, self.flat))(named, rows, *extras).sum()
+            loss = vmap(partial(batch_loss, self.job, self.flat))(
+                named | buffers, rows, *extras
+            ).sum()
         gradient = torch.cat([part.flatten(1) for part in grad(loss, list(named.values()))], dim=1)
         if self.job.recipe.gradient_clip_val:
             gradient = clipped(gradient, limits[:, None])
-        self.rule.update_(state[0], gradient, *state[1:], *factors.split(1, dim=1))
+        coefficients = list(factors.split(1, dim=1))
+        averaging = (slots.pop(), coefficients.pop()) if self.job.recipe.averaging else None
+        self.rule.update_(theta, gradient, *slots, *coefficients)
+        if averaging:
+            average, rate = averaging
+            average.lerp_(theta, rate)
         return (limits.clone(),)  # a compiled graph has to return something
 
     def _arguments(self, start: int, stop: int) -> list[tuple[list[Tensor], list[Tensor]]]:
@@ -126,17 +150,19 @@ class Descent:
         lr, *others = self.settings
         settings = Settings(torch.from_numpy(steps + 1.0)[:, None], lr * factor[:, None], *others)
         factors = [value.to(self.job.dtype) for value in self.rule.coefficients(settings)]
+        if self.job.recipe.averaging:
+            rates = [[self.job.averaging_rate(step + 1)] for step in range(start, stop)]
+            factors.append(torch.tensor(rates, dtype=self.job.dtype))
         changing = [torch.stack(torch.broadcast_tensors(*factors), dim=1).mT]  # (steps, K, factors)
         if self.shuffled:
             changing.append(self.shuffled.batches(start, stop))
         if self.flat.keys:
             changing.append(self._keys(start, stop))
         by_tile = zip(*(self._tiles(values, axis=1) for values in changing), strict=True)
+        fixed = zip(self.limits, self.tables, *self.buffers.values(), strict=True)
         return [
-            ([*state, limits, rows], list(per_step))
-            for state, limits, rows, per_step in zip(
-                self.states, self.limits, self.tables, by_tile, strict=True
-            )
+            ([*state, *constants], list(per_step))
+            for state, constants, per_step in zip(self.states, fixed, by_tile, strict=True)
         ]
 
     def _keys(self, start: int, stop: int) -> Tensor:
@@ -160,7 +186,7 @@ class Descent:
         return [self._replayed(graph, fixed, inboxes) for fixed, inboxes in tiles]
 
     def _replayed(self, graph: GraphModule, fixed: list[Tensor], inboxes: list[Tensor]) -> Step:
-        changing = [*fixed[: self.rule.slots + 1], *inboxes]
+        changing = [*fixed[: self.slots + 1], *inboxes]
         bound = Replay(graph, [*fixed, *inboxes], changing, self.members_last)
         replay: Callable[[], None] = bound
         if self.device.type == "cuda":

@@ -1,6 +1,6 @@
 """The LightningModule that trains a stack. One Lightning batch is a block of optimizer steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -36,7 +36,10 @@ def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = Fals
         return
     is_light = sum(book.job.step_seconds for book in books) < THREADS_FROM
     with session.holding_signals():
-        with session.running(), threads(1 if is_light else torch.get_num_threads()):
+        with (
+            session.running(books[0].job.hardware),
+            threads(1 if is_light else torch.get_num_threads()),
+        ):
             new_trainer(books[0].job.hardware).fit(module)
         session.close(module)
 
@@ -67,11 +70,11 @@ class StackedModule(L.LightningModule):
     def on_fit_start(self) -> None:
         job, device = self.job, self.trainer.strategy.root_device
         self.flat = FlatNetwork(job.network(job.seed).to(device), job.hardware.bf16)
-        theta = self._initial_theta().to(device)
-        if job.recipe.optimizer.name == "lm":
-            self.stepper = SecondOrder(self.jobs, self.flat, theta)
+        theta, self.own = self._initial_state(device)
+        if job.recipe.optimizer.is_marquardt:
+            self.stepper = SecondOrder(self.jobs, self.flat, theta, self.own)
         else:
-            self.stepper = Descent(self.jobs, self.flat, theta, self.compiles)
+            self.stepper = Descent(self.jobs, self.flat, theta, self.own, self.compiles)
         self.session.notes.append(f"The step of {len(theta):,} networks is {self.stepper.method}.")
         folds = [member.fold for each in self.jobs for member in each.members]
         kept = {each.split.kept: each for each in self.jobs}
@@ -114,60 +117,75 @@ class StackedModule(L.LightningModule):
         books = [book.state_dict() for book in self.books]
         return {"step": self.step, "state": self.stepper.state, "books": books}
 
-    def _initial_theta(self) -> Tensor:
-        drawn: dict[tuple[str, int], Tensor] = {}
-        rows = []
+    def _initial_state(self, device: torch.device) -> tuple[Tensor, Weights]:
+        """Every member's parameters, (K, P), and its own buffers, each (K, ...)."""
+        is_fitted = hasattr(self.flat.network, "fit_")  # and so differs from fold to fold
+        drawn: dict[Hashable, tuple[Tensor, Weights]] = {}
+        members = []
         for job in self.jobs:
-            for _, seed in job.members:
-                if (key := (job.recipe.architecture.init, seed)) not in drawn:
-                    drawn[key] = parameters_to_vector(job.network(seed).parameters()).detach()
-                rows.append(drawn[key])
-        return torch.stack(rows)
+            for fold, seed in job.members:
+                if (key := (job.recipe.architecture.init, seed, is_fitted and fold)) not in drawn:
+                    network = job.network(seed, fold)
+                    vector = parameters_to_vector(network.parameters()).detach()
+                    drawn[key] = vector, network.state_dict()
+                members.append(drawn[key])
+        vectors, states = zip(*members, strict=True)
+        names = [name for name in states[0] if name not in self.flat.shapes]
+        buffers = {name: torch.stack([each[name] for each in states]).to(device) for name in names}
+        return torch.stack(vectors).to(device), buffers
+
+    def _named(self, theta: Tensor, members: Tensor | slice | int) -> Weights:
+        """The parameters and buffers of these members."""
+        buffers = {name: values[members] for name, values in self.own.items()}
+        return self.flat.named(theta[members]) | buffers
 
     def _look(self, step: int, due: list[int], before: Tensor, theta: Tensor) -> None:
         """Write this step into the logbooks of the jobs that are `due`."""
-        outputs, losses = self._score(theta, self.held_out)
-        totals, train_losses = losses.tolist(), self._train_losses(theta)
-        readings = self._probe(step, before[self.watched], theta[self.watched])
+        result = self.stepper.result
+        outputs, losses = self._score(self._named(result, slice(None)), self.held_out)
+        totals, train_losses = losses.tolist(), self._train_losses(result)
+        readings = self._probe(step, before, theta)
         for j in due:
             book, first = self.books[j], self.bounds[j]
             if scored := len(book.job.split.folds) * book.job.recipe.replicas:
-                book.add_held_out(step, sum(totals[first : first + scored]), scored)
+                total = sum(totals[first : first + scored]) / book.mean_weight
+                book.add_held_out(step, total, scored)
             book.add_reading(step, train_losses[j], readings[j])
             if book.may_choose(step):
                 for k in range(first, self.bounds[j + 1]):
-                    book.keep(step, k - first, outputs[k], partial(self._weights, theta[k]))
+                    book.keep(step, k - first, outputs[k], partial(self._weights, result, k))
 
-    def _weights(self, theta: Tensor) -> Weights:
-        return {name: view.to("cpu", copy=True) for name, view in self.flat.named(theta).items()}
+    def _weights(self, theta: Tensor, member: int) -> Weights:
+        named = self._named(theta, member)
+        return {name: view.to("cpu", copy=True) for name, view in named.items()}
 
     def _train_losses(self, theta: Tensor) -> list[float]:
-        _, losses = self._score(theta[self.watched], self.samples)
+        _, losses = self._score(self._named(theta, self.watched), self.samples)
         return (losses / self.samples[..., -1].sum(dim=1)).tolist()
 
-    def _score(self, theta: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _score(self, named: Weights, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each member's outputs on its rows, and its loss summed over them."""
         x, y, weights = tables.columns(rows, len(self.job.spec.targets))
         if not weights.numel():
             return y, weights.sum(dim=1)
-        named = self.flat.named(theta)
-        at_once = max(SCORED_AT_ONCE // (len(theta) * self.job.size.units), 1)
+        at_once = max(SCORED_AT_ONCE // (len(rows) * self.job.size.units), 1)
         outputs = torch.cat([vmap(self.flat)(named, part) for part in x.split(at_once, dim=1)], 1)
-        return outputs, self.job.objective(outputs, y).where(weights > 0, 0).sum(dim=1)
+        return outputs, (self.job.objective(outputs, y) * weights).where(weights > 0, 0).sum(dim=1)
 
     def _probe(self, step: int, before: Tensor, after: Tensor) -> list[Reading]:
         """Run the step's forward and backward pass again, uncompiled, with hooks on."""
         if not self.job.record:
             return [Reading({})] * len(self.jobs)
 
-        def loss(named: Weights, rows: Tensor, key: Tensor) -> tuple[Tensor, dict[str, Seen]]:
+        def loss(named: Weights, own: Weights, *batch: Tensor) -> tuple[Tensor, dict[str, Seen]]:
             with watching(self.flat.network) as seen:
-                return batch_loss(self.job, self.flat, named, rows, key), seen
+                return batch_loss(self.job, self.flat, named | own, *batch), seen
 
         rows, keys = self.stepper.batch(step - 1, self.watched)
         # The hooks should not meet padding, so it is replaced by the first row, still at weight 0.
         rows[..., :-1] = rows[..., :-1].where(rows[..., -1:] > 0, rows[:, :1, :-1])
-        named = self.flat.named(before)
-        gradients, seen = vmap(grad(loss, has_aux=True))(named, rows, keys)
+        named, stepped = (self.flat.named(theta[self.watched]) for theta in (before, after))
+        own = {name: values[self.watched] for name, values in self.own.items()}
+        gradients, seen = vmap(grad(loss, has_aux=True))(named, own, rows, keys)
         histograms = self.job.wants_histograms(step)
-        return read(self.flat.network, seen, gradients, named, self.flat.named(after), histograms)
+        return read(self.flat.network, seen, gradients, named, stepped, histograms)

@@ -1,6 +1,7 @@
 """A network as a pure function of one flat vector, which `torch.func.vmap` can then stack."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,20 @@ class KeyedDropout(nn.Module):
         return x * (uniform >= int((self.p - 0.5) * 2**32)) * (1 / (1 - self.p))
 
 
+class _Penalty(nn.Module):
+    """A network's `penalty` as a forward pass, which is all that `functional_call` can call."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network: Any = network
+
+    def forward(self) -> Tensor:
+        return self.network.penalty()
+
+
 class FlatNetwork:
+    """Its methods take one member's parameters by name, with any buffers of its own among them."""
+
     def __init__(self, network: nn.Module, bf16: bool = False) -> None:
         self.network = network
         self.shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
@@ -53,6 +67,13 @@ class FlatNetwork:
             self.network.train(key is not None)
         keys = {} if key is None else dict.fromkeys(self.keys, key)
         return functional_call(self.network, named | keys, x, tie_weights=False)
+
+    def penalized(self, loss: Tensor, named: dict[str, Tensor]) -> Tensor:
+        """`loss`, plus the network's penalty if it has one."""
+        if not hasattr(self.network, "penalty"):
+            return loss
+        own = {f"network.{name}": values for name, values in named.items()}
+        return loss + functional_call(_Penalty(self.network), own, (), tie_weights=False)
 
 
 def _bf16_linear(layer: nn.Linear, x: Tensor) -> Tensor:

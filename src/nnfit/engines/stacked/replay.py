@@ -22,7 +22,10 @@ aten = torch.ops.aten
 # Python's bindings are quicker to call than `torch.ops`, and take the same arguments for these.
 _BINDINGS = {
     getattr(aten, name): getattr(torch, name)
-    for name in "add sub mul div neg sqrt exp tanh sigmoid sin cos sum bmm cat pow addcmul".split()  # noqa: SIM905
+    for name in (
+        *("add", "sub", "mul", "div", "neg", "sqrt", "exp", "tanh", "sigmoid", "sin", "cos"),
+        *("sum", "bmm", "cat", "pow", "addcmul", "maximum", "minimum", "ge", "eq", "sgn", "gather"),
+    )
 }
 
 

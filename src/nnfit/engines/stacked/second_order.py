@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,13 +15,17 @@ from nnfit.engines.stacked.flat import FlatNetwork
 from nnfit.engines.stacked.graphs import trace, with_quick_tanh
 from nnfit.optim.marquardt import LevenbergMarquardt
 
+Named = dict[str, Tensor]
+
 JACOBIAN = 2**17  # elements of one member's Jacobian that are held at a time
 
 
 class SecondOrder:
     method = "traced"
 
-    def __init__(self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor) -> None:
+    def __init__(
+        self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor, buffers: dict[str, Tensor]
+    ) -> None:
         self.job = job = jobs[0]
         self.flat = flat
         members = [member for each in jobs for member in each.members]
@@ -29,22 +34,25 @@ class SecondOrder:
         pieces = math.ceil(count / max(JACOBIAN // (theta.shape[1] * job.spec.out_features), 64))
         self.pieces = pad(self.rows, (0, 0, 0, -count % pieces)).tensor_split(pieces, dim=1)
         self.pieces = tuple(piece.contiguous() for piece in self.pieces)
-        self._energies = _traced(vmap(self._energy), [theta, self.rows])
-        self._bends = _traced(vmap(self._bend), [theta, theta, self.rows])
-        by_row = vmap(vmap(self._linearized, in_dims=(None, 0)))
-        self._jacobians = _traced(by_row, [theta, self.pieces[0]])
+        self.noise_is_known = any(target.classes for target in job.spec.targets)
+        self._energies = _traced(self._energy, buffers, [theta, self.rows])
+        if not self.noise_is_known:
+            self._bends = _traced(self._bend, buffers, [theta, theta, self.rows])
+        by_row = vmap(self._linearized, in_dims=(None, None, 0))
+        self._jacobians = _traced(by_row, buffers, [theta, self.pieces[0]])
 
         rows = self.rows[..., -1].sum(dim=1)
         decays = [each.recipe.optimizer.weight_decay for each in jobs for _ in each.members]
         self.groups = _groups(flat).to(theta)
         self.observations = rows * len(job.spec.targets)
-        self.noise_is_known = any(target.classes for target in job.spec.targets)
         # A typed decay pulls as hard as it would against a mean loss.
         self.optimizer = LevenbergMarquardt(theta, self, rows.new_tensor(decays) * rows / 2)
 
     @property
     def theta(self) -> Tensor:
         return self.optimizer.theta.clone()
+
+    result = theta
 
     @property
     def state(self) -> list[Tensor]:
@@ -78,36 +86,44 @@ class SecondOrder:
             products.baddbmm_(both.mT, both)
         return products[:, :-1, :-1], products[:, :-1, -1]
 
-    def _energy(self, theta: Tensor, rows: Tensor) -> Tensor:
+    def _energy(self, buffers: Named, theta: Tensor, rows: Tensor) -> Tensor:
         x, y, weights = tables.columns(rows, len(self.job.spec.targets))
-        return (self.job.objective.energy(self.flat(self.flat.named(theta), x), y) * weights).sum()
+        outputs = self.flat(self.flat.named(theta) | buffers, x)
+        return (self.job.objective.energy(outputs, y) * weights).sum()
 
-    def _bend(self, theta: Tensor, move: Tensor, rows: Tensor) -> Tensor:
+    def _bend(self, buffers: Named, theta: Tensor, move: Tensor, rows: Tensor) -> Tensor:
         """By a central difference, a tenth of `move` to either side."""
         x, _, weights = tables.columns(rows, len(self.job.spec.targets))
 
         def outputs(theta: Tensor) -> Tensor:
-            return self.flat(self.flat.named(theta), x) * weights[:, None]
+            return self.flat(self.flat.named(theta) | buffers, x) * weights[:, None].sqrt()
 
         here, pull_back = vjp(outputs, theta)[:2]
         return pull_back(
             (outputs(theta + move / 10) + outputs(theta - move / 10) - 2 * here) * 100
         )[0]
 
-    def _linearized(self, theta: Tensor, row: Tensor) -> Tensor:
+    def _linearized(self, buffers: Named, theta: Tensor, row: Tensor) -> Tensor:
         """One row's Jacobian with its residuals as a last column: (outputs, P + 1)."""
         x, y, weight = tables.columns(row, len(self.job.spec.targets))
 
-        def residuals(named: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-            values = self.job.objective.residuals(self.flat(named, x[None])[0], y) * weight
+        def residuals(named: Named) -> tuple[Tensor, Tensor]:
+            outputs = self.flat(named | buffers, x[None])[0]
+            values = self.job.objective.residuals(outputs, y) * weight.sqrt()
             return values, values
 
         jacobian, values = jacrev(residuals, has_aux=True)(self.flat.named(theta))
         return torch.cat([*(part.flatten(1) for part in jacobian.values()), values[:, None]], dim=1)
 
 
-def _traced(function: Callable, example: Sequence[Tensor]) -> Callable[..., Tensor]:
-    return with_quick_tanh(trace(function, example)).forward
+def _traced(function: Callable, buffers: Named, example: list[Tensor]) -> Callable[..., Tensor]:
+    """One member's `function(buffers, *example)`, for all members and with their buffers bound."""
+
+    def stacked(*tensors: Tensor) -> Tensor:
+        return vmap(function)(dict(zip(buffers, tensors, strict=False)), *tensors[len(buffers) :])
+
+    graph = with_quick_tanh(trace(stacked, [*buffers.values(), *example]))
+    return partial(graph.forward, *buffers.values())
 
 
 def _groups(flat: FlatNetwork) -> Tensor:

@@ -12,13 +12,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from nnfit.data.batches import shuffled
 from nnfit.data.folds import Fold
+from nnfit.data.samples import row_weights
 from nnfit.engines.job import Job, Member
 
 
 def table(fold: Fold, rows: Tensor, dtype: torch.dtype) -> Tensor:
     """(N, inputs + targets + 1)"""
+    weights = row_weights(fold.dataset.rows)
     pieces = (
-        [fold.inputs(part, dtype), fold.targets(part, dtype), torch.ones(len(part), 1, dtype=dtype)]
+        [fold.inputs(part, dtype), fold.targets(part, dtype), weights[part, None].to(dtype)]
         for part in rows.split(2**16)
     )
     return torch.cat([torch.cat(piece, dim=1) for piece in pieces])

@@ -74,8 +74,15 @@ class Logbook:
                 "cpu", copy=True
             )
         outdone = self.best not in (None, step) and self.val_loss(step) is not None
-        if (fold is self.job.split.kept or self._keeps_folds) and not outdone:
+        if self.keeps_weights_of(fold) and not outdone:
             self.weights.setdefault(step, {})[member] = weights()
+
+    def keeps_weights_of(self, fold: Fold) -> bool:
+        """A held-out fold's may join the model, or show on its rows how much each input matters."""
+        job = self.job
+        is_small = job.spec.inputs.is_light and job.size.parameters <= SMALL
+        explains = job.record and is_small and not fold.dataset.encoder.lone_input
+        return fold is job.split.kept or job.recipe.keeps_folds or explains
 
     def diverge(self, step: int) -> None:
         self.diverged_at = min(step, self.diverged_at or step)
@@ -130,15 +137,6 @@ class Logbook:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.readings = msgspec.msgpack.decode(state["readings"], type=dict[int, Reading])
-
-    @property
-    def _keeps_folds(self) -> bool:
-        """For the model itself, or to measure on held-out rows how much each input matters."""
-        job = self.job
-        explains = job.record and job.spec.inputs.is_light and job.size.parameters <= SMALL
-        return job.recipe.keeps_folds or (
-            explains and not job.split.kept.dataset.encoder.lone_input
-        )
 
     def _predictions(self, step: int) -> Tensor:
         replicas, outputs = self.job.recipe.replicas, self.outputs[step]

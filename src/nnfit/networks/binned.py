@@ -20,14 +20,11 @@ from nnfit.recipe import Architecture
 from nnfit.spec import Spec, Tabular
 
 MOST_BINS = 64  # of one number
-RAMP_HEIGHT = 0.6
 CLIP = 3.0  # spreads from its median, beyond which only a number's last ramp follows it
 MOST_LIT_LEVELS = 200  # a category with more has a short vector per level, and no one-hot code
 LEVEL_SIZE = 2
 # Scales and level vectors are stored divided by this, so that Adam moves them that much faster.
 HASTE = 10.0
-# L1 penalties on the scale of a column and of one feature, times the square root of the rows.
-COLUMN_PENALTY, FEATURE_PENALTY = 0.1, 0.012
 SKEWED = 0.8  # the skewness from which a target of one sign is predicted through its logarithm
 
 
@@ -43,8 +40,9 @@ class Ramps(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, numbers: int, bins: int) -> None:
+    def __init__(self, numbers: int, bins: int, height: float) -> None:
         super().__init__()
+        self.height = height
         size = numbers * (1 + bins)
         self.register_buffer("columns", torch.arange(size) % max(numbers, 1))
         for name, value in {"start": 0.0, "slope": 1.0, "low": -CLIP, "high": CLIP}.items():
@@ -62,8 +60,8 @@ class Ramps(nn.Module):
         self.slope.zero_()
         self.start[whole, 0], self.slope[whole, 0] = median, (1 / spread).where(spread > 0, 0)
         self.columns[binned], self.start[binned, 0] = columns, starts
-        self.slope[binned, 0] = RAMP_HEIGHT / (ends - starts)
-        self.low[binned], self.high[binned] = 0, RAMP_HEIGHT
+        self.slope[binned, 0] = self.height / (ends - starts)
+        self.low[binned], self.high[binned] = 0, self.height
         self.slope.nan_to_num_(posinf=0)
         # Features are centred, which the optimizer needs, by moving each ramp down.
         mean = self(x[:, :: math.ceil(x.shape[1] / 512)]).mean(dim=1, keepdim=True)
@@ -113,9 +111,9 @@ class Bins(nn.Module):
     wide_columns: Tensor
     offsets: Tensor
 
-    def __init__(self, inputs: Tabular, bins: int) -> None:
+    def __init__(self, inputs: Tabular, bins: int, height: float) -> None:
         super().__init__()
-        self.numbers, self.ramps = inputs.numbers, Ramps(inputs.numbers, bins)
+        self.numbers, self.ramps = inputs.numbers, Ramps(inputs.numbers, bins, height)
         counts = dict(enumerate(inputs.categories, start=inputs.numbers))
         wide = {column: count for column, count in counts.items() if count > MOST_LIT_LEVELS}
         lit = [(j, level) for j in counts if j not in wide for level in range(1, counts[j])]
@@ -211,13 +209,17 @@ class Link(nn.Module):
 class Binned(nn.Sequential):
     """`design.embedding` is the number of ramps for each number, on average."""
 
+    ramp_height = 0.6
+    # L1 penalties on the scales, times the square root of the number of rows.
+    column_penalty, feature_penalty = 0.1, 0.012
+
     bins: Bins
     link: Link
     strength: Tensor
 
     def __init__(self, spec: Spec, design: Architecture) -> None:
         assert isinstance(spec.inputs, Tabular)
-        bins = Bins(spec.inputs, design.embedding)
+        bins = Bins(spec.inputs, design.embedding, self.ramp_height)
         hidden = hidden_layers(bins.out_features, design)
         inputs = spec.inputs.numbers + len(spec.inputs.categories)
         hidden[next(iter(hidden))] = ScaledLinear(inputs, bins.out_features, design.widths[0])
@@ -234,8 +236,15 @@ class Binned(nn.Sequential):
     def penalty(self) -> Tensor:
         columns = self._scaled.group_scale.abs().sum()
         features = self._scaled.feature_scale.abs().sum()
-        return self.strength * (COLUMN_PENALTY * columns + FEATURE_PENALTY * features)
+        return self.strength * (self.column_penalty * columns + self.feature_penalty * features)
 
     @property
     def _scaled(self) -> ScaledLinear:
         return cast(ScaledLinear, self[1])
+
+
+class Smooth(Binned):
+    """For a few bins and a smooth activation, which a firm penalty would leave nearly straight."""
+
+    ramp_height = 1.0
+    column_penalty, feature_penalty = 0.02, 0.005

@@ -180,7 +180,7 @@ class Descent:
             try:
                 native, self.method = compiled(graph, example, self.members_last), "compiled"
                 return [native] * len(tiles)
-            except (OSError, RuntimeError) as error:
+            except (ImportError, OSError, RuntimeError) as error:
                 self.method = f"traced, and could not be compiled: {error}"
         graph = with_quick_tanh(graph)
         return [self._replayed(graph, fixed, inboxes) for fixed, inboxes in tiles]

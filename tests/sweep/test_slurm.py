@@ -155,3 +155,9 @@ def test_leftover_stacks_go_to_the_workers_with_room():
     tasks = [SimpleNamespace(seconds=seconds) for seconds in (3, 3, 2, 2, 1, 1)]
     assert [sum(task.seconds for task in hand) for hand in dealt(tasks, 4)] == [3, 3, 3, 3]
     assert dealt(tasks[:2], 4) == [tasks[:1], tasks[1:2]]
+
+
+def test_an_enclosing_allocation_does_not_reach_sbatch(train, slurm, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "64")
+    slurm(sbatch='echo "tasks: ${SLURM_NTASKS:-unset}" >&2; exit 1')
+    assert "tasks: unset" in train(*GRID, "hydra/launcher=slurm", code=2).err

@@ -1,14 +1,17 @@
 """Running a function as a Hydra app, through the parts of Hydra that it keeps private."""
 
 import os
+import re
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
+from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.utils import JobReturn, JobStatus, run_job
 from omegaconf import DictConfig, OmegaConf
@@ -33,7 +36,11 @@ def argument_parser() -> ArgumentParser:
 
 def run_app(job: Callable[[DictConfig], float], argv: list[str]) -> None:
     """Do what `@hydra.main` does with this command line, but raise its errors."""
+    # Hydra composes the whole config once more, only to see whether it sets hydra.mode.
+    places = " ".join(argv[1:]) + (CONF / "config.yaml").read_text(encoding="utf-8")
+    may_set_mode = re.search(r"--config-\w+=|experiment=|\bmode[=:]|searchpath", places)
     with (
+        nullcontext() if may_set_mode else patch.object(Hydra, "get_mode", lambda *_, **__: None),
         patch.object(sys, "argv", argv),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
         patch("hydra._internal.hydra.run_job", _run_job),

@@ -51,6 +51,8 @@ def _settled(group: str, section: Tree, option: str | None) -> Tree:
     key = "source" if group == "model" and section.get("source") else "_target_"
     path, name = section.pop(key, None), section.get("name", "auto")
     section.pop("_target_", None)
+    if path is None and not is_withdrawn:
+        return _named(group, name, section)
     own = {
         key: value
         for key, value in section.items()
@@ -59,9 +61,7 @@ def _settled(group: str, section: Tree, option: str | None) -> Tree:
     }
     shared = {key: value for key, value in section.items() if key in _KEYS[group]}
     if path is None:
-        if group == "model" and name == "custom":
-            raise UserError("model=custom needs model._target_=MODULE.CLASS.")
-        return _named(group, name, shared if is_withdrawn else section)
+        return _named(group, name, shared)
     if not isinstance(path, str) or not is_code(path) or " " in path:
         raise UserError(f"{group}.{key}={path} is not allowed. Give a class, as module.Class.")
     names = [each for each, its_path in BUILT_IN[group] if its_path == path]
@@ -81,6 +81,8 @@ def _settled(group: str, section: Tree, option: str | None) -> Tree:
 
 
 def _named(group: str, name: Any, section: Tree) -> Tree:
+    if (group, name) == ("model", "custom"):
+        raise UserError("model=custom needs model._target_=MODULE.CLASS.")
     names = [*dict(BUILT_IN[group]), *["auto"] * (group != "data")]
     if name not in names:
         raise UserError(f"{group}.name={name} is not allowed. Give one of: {', '.join(names)}.")

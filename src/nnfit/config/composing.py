@@ -1,13 +1,15 @@
 """Hydra's side of a run: where conf/ is, composing from it, and the .hydra/ folder."""
 
+import pickle
 import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from textwrap import indent
 from traceback import walk_tb
 from typing import Any, Self
 
@@ -64,8 +66,13 @@ class Composed:
         return cls(tree, hydra, without_resume(hydra["overrides"]["task"]))
 
     @cached_property
+    def as_typed(self) -> Config:
+        return check(self.tree, self.hydra.get("runtime", {}).get("choices"))
+
+    @cached_property
     def config(self) -> Config:
-        config = check(self.tree, self.hydra.get("runtime", {}).get("choices"))
+        """With its relative paths starting from where the command was first typed."""
+        config = self.as_typed
         if self.directory == Path.cwd() and not self.hydra["job"]["chdir"]:
             return config
         # Moving into that folder instead would let it supply modules to import.
@@ -89,10 +96,13 @@ class Composed:
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / LAUNCH, self.launch(**known))
         (folder / HYDRA).mkdir(exist_ok=True)
-        tree = self.tree | {"resume": None}
-        contents = {"config": tree, "hydra": {"hydra": self.hydra}, "overrides": self.overrides}
+        contents = {
+            "config": _by_section(self.tree | {"resume": None}),
+            "hydra": "hydra:\n" + indent(_by_section(self.hydra), "  "),
+            "overrides": _as_yaml(self.overrides),
+        }
         for name, content in contents.items():
-            write(folder / HYDRA / f"{name}.yaml", _as_yaml(content))
+            write(folder / HYDRA / f"{name}.yaml", content)
 
     @contextmanager
     def as_hydra_job(self, folder: Path) -> Iterator[None]:
@@ -226,3 +236,13 @@ _Dumper.add_multi_representer(RunMode, lambda dumper, mode: dumper.represent_str
 
 def _as_yaml(content: object) -> str:
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _by_section(tree: Tree) -> str:
+    """As YAML. A sweep's jobs have most sections in common, and each is written out only once."""
+    return "".join(_section_as_yaml(pickle.dumps({key: value})) for key, value in tree.items())
+
+
+@lru_cache(maxsize=256)
+def _section_as_yaml(pickled: bytes) -> str:
+    return _as_yaml(pickle.loads(pickled))

@@ -170,8 +170,8 @@ def halved(maps: Images) -> Images:
 
 def halving_pool(pool: Pool, maps: Images) -> nn.Module:
     if pool == "adaptive":
-        half = halved(maps)
-        return nn.AdaptiveAvgPool2d((half.height, half.width))
+        # The windows of adaptive pooling to half the size, which MPS lacks for an odd side.
+        return nn.AvgPool2d((2 + maps.height % 2, 2 + maps.width % 2), stride=2)
     return nn.MaxPool2d(2) if pool == "max" else nn.AvgPool2d(2)
 
 

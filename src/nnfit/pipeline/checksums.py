@@ -1,23 +1,25 @@
 """Checksums of all that a run's result depends on, so that it resumes only as it began."""
 
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
-from nnfit.config import check
-from nnfit.config.composing import Tree
+from nnfit.config.composing import Composed, Tree
 from nnfit.errors import UserError
 from nnfit.pipeline import format1
 from nnfit.pipeline.plan import Plan
 from nnfit.runs import folder as files
 
+_fields = cache(structs.fields)
 
-def checksums(tree: Tree, plan: Plan) -> dict[str, str]:
+
+def checksums(composed: Composed, plan: Plan) -> dict[str, str]:
     """Under the names that a `Launch` keeps them by."""
-    settings = [check(tree | {"resume": None}), *(job.recipe for job in plan.jobs)]
+    settings = [structs.replace(composed.as_typed, resume=None), *(job.recipe for job in plan.jobs)]
     crc = zlib.crc32(msgspec.json.encode(values(settings), order="sorted"), plan.study.split.crc)
     return {"data": plan.study.checksum, "settings": f"{crc:08x}", "origin": plan.origin}
 
@@ -26,14 +28,14 @@ def values(item: Any) -> Any:
     """Plain values, less the fields at their defaults. So a class may be renamed, and its fields
     reordered or added to, without a change here."""
     if isinstance(item, Struct):
-        given = ((field, getattr(item, field.name)) for field in structs.fields(item))
+        given = ((field, getattr(item, field.name)) for field in _fields(type(item)))
         return {f.encode_name: values(value) for f, value in given if value != f.default}
     if isinstance(item, dict):
         return {str(key): values(value) for key, value in item.items()}
     return [values(each) for each in item] if isinstance(item, list | tuple) else item
 
 
-def check_unchanged(folder: Path, tree: Tree, plan: Plan) -> bool:
+def check_unchanged(folder: Path, composed: Composed, plan: Plan) -> bool:
     """Refuse to resume if the data, the settings or the starting model have changed. Returns
     whether the checkpoints still fit: those of an earlier nnfit may be of other defaults."""
     if not (folder / files.LAUNCH).exists():
@@ -49,10 +51,10 @@ def check_unchanged(folder: Path, tree: Tree, plan: Plan) -> bool:
         return True
     if launch.format == 1:
         same_data = launch.data == format1.data_checksum(plan.study.given)
-        same_settings = format1.has_same_settings(folder, _given(tree))
+        same_settings = format1.has_same_settings(folder, _given(composed.tree))
         fits = same_settings and format1.has_same_jobs(folder, launch, plan)
     else:
-        now = checksums(tree, plan)
+        now = checksums(composed, plan)
         same_data, same_settings = launch.data == now["data"], launch.settings == now["settings"]
     if not same_data:
         raise UserError(

@@ -11,6 +11,7 @@ from nnfit.config import Config, Data, Threshold
 from nnfit.data import sources
 from nnfit.data.dataset import Dataset
 from nnfit.diagnostics.wiring import slips
+from nnfit.engines.cuda import cuda_works
 from nnfit.engines.ddp import team
 from nnfit.engines.job import Hardware, Job
 from nnfit.engines.stacked.stacks import obstacle
@@ -122,7 +123,7 @@ def hardware_is_there(config: Config) -> None:
     name = config.accelerator.name
     # Only the one that is named is asked about, since counting GPUs can initialise CUDA.
     present: dict[str, Callable] = {
-        "gpu": torch.cuda.device_count,
+        "gpu": cuda_works,
         "mps": torch.backends.mps.is_available,
     }
     if name in present and not present[name]():
@@ -136,12 +137,12 @@ def _hardware(config: Config, dataset: Dataset) -> Hardware:
     name, trainer, inputs = config.accelerator.name, config.trainer, dataset.encoder.inputs
     if name == "auto":
         is_small = inputs.is_light and len(dataset.rows) < GPU_FROM_ROWS
-        name = "gpu" if not is_small and torch.cuda.is_available() else "cpu"
+        name = "gpu" if not is_small and cuda_works() else "cpu"
     bf16 = trainer.precision == "bf16"
     if trainer.precision == "auto" and inputs.suits_bf16:
         has = torch.cpu.get_capabilities()
         bf16 = name == "cpu" and any(has.get(kind) for kind in ("avx512_bf16", "amx_bf16"))
-        if name == "gpu" and torch.cuda.is_available():
+        if name == "gpu" and cuda_works():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return Hardware(
         accelerator="cuda" if name == "gpu" else name,

@@ -39,11 +39,11 @@ class Run:
 
     def check_unchanged(self) -> None:
         """Refuse to resume if the data, the settings or the starting model have changed."""
-        self.starts_over = not check_unchanged(self.folder, self.composed.tree, self.plan)
+        self.starts_over = not check_unchanged(self.folder, self.composed, self.plan)
 
     @cached_property
     def checksums(self) -> dict[str, str]:
-        return checksums(self.composed.tree, self.plan)
+        return checksums(self.composed, self.plan)
 
     def begin(self) -> None:
         if self.starts_over:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import torch
 from filelock import FileLock
 
 from nnfit.config.composing import Composed
+from nnfit.engines.cuda import cuda_works
 from nnfit.engines.session import threads
 from nnfit.errors import UserError
 from nnfit.pipeline.plan import Planner
@@ -31,7 +31,7 @@ class Unplanned(NamedTuple):
 
     def planned(self, planner: Planner) -> Run:
         config = self.composed.config
-        if config.accelerator.name == "gpu" and not torch.cuda.device_count():
+        if config.accelerator.name == "gpu" and not cuda_works():
             raise UserError(
                 "accelerator=gpu found no GPU on the worker. Ask for one with "
                 "hydra.launcher.gpus_per_node=1, on a partition that has them."

@@ -69,14 +69,16 @@ class TableSource(Source):
                         f"The earlier run has no weights for these levels of {now.name}, so they "
                         f"count as unseen: {listing(unseen)}."
                     )
-        unused = [column.name for column in new.columns if column not in twins]
+        used = {twin.name for twin in twins}
+        unused = list(dict.fromkeys(each.name for each in new.columns if each.name not in used))
         if unused:
             notes.append(
                 f"The earlier run lacks these columns, so they are left out: {listing(unused)}."
             )
 
         def recode(values: Tensor) -> Tensor:
-            values = values[:, [new.columns.index(twin) for twin in twins]]
+            places = [new.columns.index(twin) if twin in new.columns else -1 for twin in twins]
+            values = torch.nn.functional.pad(values, (0, 1))[:, places]
             for place, table in codes.items():
                 cells = values[:, place]
                 values[:, place] = cells.where(cells.isnan(), table[cells.nan_to_num().long()])
@@ -95,6 +97,9 @@ def _twin(column: Column, new: TableEncoder, taken: dict[str, str]) -> Column:
     name = match_name(column.name, list(new.header))
     if name is None:
         raise UserError(f"model.start_from needs the column {column.name}, which the table lacks.")
+    if column.levels and column.kind != "category":  # a word of a text: 0 where it is too rare
+        word = replace(column, name=name)
+        return next((c for c in new.columns if (c.name, c.levels) == (name, word.levels)), word)
     twin = next((each for each in new.columns if each.name == name), None)
     if twin is None or twin.kind != column.kind:
         raise UserError(

@@ -9,6 +9,7 @@ import torch
 from nnfit.config import Layout
 from nnfit.data.folds import spread
 from nnfit.data.labelled import Labelled, read_labelled
+from nnfit.errors import UserError
 from nnfit.evaluation import copies
 from nnfit.inference.model import Model
 from nnfit.pipeline.lineage import TRAINED_ON, read_trained_on
@@ -20,6 +21,8 @@ def read_for(model: Model, run: Path, source: Path, given: Mapping[str, str]) ->
     """With a note if the model was trained on some of them."""
     layout, weight = Layout.typed(given), given.get("data.weight")
     data = read_labelled(model.encoder, model.spec.targets, source, layout, weight)
+    if data.rows.weights is not None and not data.rows.weights.any():
+        raise UserError(f"data.weight={weight} is 0 in every row, which leaves none to score.")
     if not (run / TRAINED_ON).exists() or (trained_on := read_trained_on(run)) is None:
         return data
     rows = spread(torch.arange(len(data.rows)), 500)

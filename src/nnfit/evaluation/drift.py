@@ -1,7 +1,7 @@
 """Whether a model errs more on new rows than it claimed on its held-out ones.
 
-Three things can show it: the loss, a bias, and the rows that it gets wrong. Each counts only if it
-is large enough to matter, and beyond what chance could do to the new rows and to the claim.
+The loss can show it, or the rows that it gets wrong. Either counts only if the change is large
+enough to matter, and beyond what chance could do to the new rows and to the claim.
 """
 
 import math
@@ -60,7 +60,9 @@ class Errors(Struct, frozen=True):
         return not self.loss.mean <= TOLERANCE * claim._tolerated_loss  # as NaN does
 
     def is_worse(self, claim: Self, certainty: float = CLEAR) -> bool:
-        signs = self._higher_loss(claim), self._more_bias(claim), self._more_misses(claim)
+        signs = [self._more_misses(claim)]
+        if self.looks_worse(claim):  # a bias shows in fewer rows than the loss that it adds
+            signs += self._higher_loss(claim), self._more_bias(claim)
         return max(signs) > certainty
 
     @property
@@ -71,8 +73,6 @@ class Errors(Struct, frozen=True):
     # Each of these gives standard errors, or 0 if the change is too small to matter.
 
     def _higher_loss(self, claim: Self) -> float:
-        if not self.looks_worse(claim):
-            return 0
         if not (math.isfinite(self.loss.mean) and claim._tolerated_loss):
             return math.inf
         # Either set of rows may lack the rare large errors, so the wider scatter stands for both.

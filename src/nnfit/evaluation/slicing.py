@@ -56,7 +56,10 @@ class Ties(NamedTuple):
             assert times is not None
             order = order[times[order].argsort(stable=True)]  # rows with no date come last
             dated = order[times[order].isfinite()]
-            slices = (_calendar if name in data.dates else _stretches)(times[dated], dated)
+            if name in data.dates:
+                slices = _calendar(times[dated], dated)
+            else:
+                slices = _stretches(times[dated], dated, data.frame[name])
             periods = Slicing(name, slices) if len(slices) > 1 else None
         if group:
             groups, codes = _grouped(
@@ -121,9 +124,9 @@ def _calendar(days: Tensor, rows: Tensor) -> dict[str, Tensor]:
     return dict(zip(names, rows.tensor_split(starts[1:].tolist()), strict=False))
 
 
-def _stretches(times: Tensor, rows: Tensor) -> dict[str, Tensor]:
-    """`rows` in stretches of about equal size, each named by its first time. `times` are rising."""
+def _stretches(times: Tensor, rows: Tensor, cells: pd.Series) -> dict[str, Tensor]:
+    """`rows` in stretches of about equal size, each named by its first cell. `times` are rising."""
     count = min(MOST_SLICES // 2, max(len(rows) // FEWEST_IN_A_SLICE, 1))
     firsts = spread(times, count).unique()
     pieces = rows.tensor_split(torch.searchsorted(times, firsts[1:]))
-    return dict(zip((f"{time:.15g}" for time in firsts.tolist()), pieces, strict=True))
+    return {str(cells.iloc[int(piece[0])]): piece for piece in pieces}

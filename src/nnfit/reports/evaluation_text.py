@@ -45,7 +45,12 @@ def verdict(checkup: Checkup) -> str:
     if evaluation.holds_in_range:
         return f"The model holds only in its training range. Recalibrate it beyond that: {figures}."
     since = f" since {evaluation.since}" if evaluation.since else ""
-    return f"The model has drifted{since}, and needs recalibrating: {figures}."
+    # The latest rows, or the intervals, can fail before the overall error shows it.
+    is_larger = (
+        checkup.of_target(evaluation.test)[key] > 1.1 * checkup.of_target(evaluation.claimed)[key]
+    )
+    joint = ":" if is_larger else ", although overall"
+    return f"The model has drifted{since}, and needs recalibrating{joint} {figures}."
 
 
 def details(checkup: Checkup) -> list[str]:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from nnfit.evaluation.crossfit import Sample
+from nnfit.evaluation.gain import student
 from nnfit.inference.explain.probe import Probe
 from nnfit.record import Importance
 
 MOST_REPEATS = 10
-SURE = 1.96  # standard errors, for 95%
 
 
 def importances(
@@ -36,9 +36,8 @@ def importances(
 
     found = []
     for rise, group in zip(map(sample.estimate, rises), groups, strict=True):
-        middle, lower, upper = (
-            in_users_units(rise.mean + z * rise.error) for z in (0, -SURE, SURE)
-        )
+        reach = student(max(round(rise.rows) - 1, 1)) * rise.error
+        middle, lower, upper = (in_users_units(rise.mean + shift) for shift in (0, -reach, reach))
         names = [model.columns[index].name for index in group]
         found.append((Importance(names, middle, lower, upper), group))
     return sorted(found, key=lambda pair: -pair[0].rise)

@@ -160,7 +160,7 @@ def interrupted(job, checkpoint, ticks, **options):
 )
 def test_a_fit_resumes_exactly_from_inside_an_epoch_or_its_end(tmp_path, schedule, flags):
     job = plan_for("model.dropout=0.2").jobs[0]
-    job = replace(job, recipe=structs.replace(job.recipe, schedule=schedule))
+    job = replace(job, recipe=structs.replace(job.recipe, schedule=schedule, averaging=0.3))
     assert_same(interrupted(job, tmp_path / "0.pt", 7, **flags), fitted(job, **flags))
 
 

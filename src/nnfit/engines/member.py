@@ -15,6 +15,7 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar, Timer
 from lightning.pytorch.loggers.logger import DummyLogger
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from nnfit.callbacks.recorder import Recorder
 from nnfit.choices import is_code
@@ -24,7 +25,7 @@ from nnfit.engines.progress import Look, Progress, State
 from nnfit.engines.session import THREADS_FROM, Pause, Session, new_trainer, threads
 from nnfit.errors import UserError
 from nnfit.module import FitModule
-from nnfit.networks.build import build_network, lay_out_
+from nnfit.networks.build import lay_out_
 from nnfit.optim.optimizers import torch_optimizer
 from nnfit.optim.rules import RULES
 from nnfit.optim.schedules import torch_scheduler
@@ -60,10 +61,7 @@ class MemberFit(Recorder):
         is_light = job.spec.inputs.is_light and job.step_seconds / len(job.members) < THREADS_FROM
         with threads(1 if is_light else torch.get_num_threads()), torch.random.fork_rng([]):
             torch.manual_seed(self.seed)
-            network = build_network(job.recipe.architecture, job.spec)
-            if job.adapt_:
-                job.adapt_(network)
-            self.module = self._new_module(network.to(self.device, job.dtype))
+            self.module = self._new_module(job.build(self.fold).to(self.device))
             if self.saved:
                 self.module.network.load_state_dict(self.saved["network"])
             shape = job.batch_size, self.seed, job.steps_per_epoch
@@ -139,6 +137,11 @@ class MemberFit(Recorder):
     def on_train_start(self, trainer: L.Trainer, _: L.LightningModule) -> None:
         self.session.hold_sigterm()
         self._train_mode()
+        # The moving average of the weights, which is what is scored and kept if there is one.
+        named = self.module.network.named_parameters() if self.job.recipe.averaging else ()
+        self.averaged = {name: weight for name, weight in named if weight.requires_grad}
+        start = self.saved["average"] if self.saved else self.averaged
+        self.average = {name: w.detach().to(self.device, copy=True) for name, w in start.items()}
         if saved := self.saved:
             [optimizer] = trainer.optimizers
             optimizer.load_state_dict(optimizer.state_dict() | saved["optimizer"])
@@ -155,6 +158,7 @@ class MemberFit(Recorder):
             "step": self.step,
             "global_step": trainer.global_step,
             "network": self.module.network.state_dict(),
+            "average": self.average,
             "optimizer": trainer.optimizers[0].state_dict(),
             "random": self._random().get_rng_state(),
             "callbacks": {each.state_key: each.state_dict() for each in self._callbacks()},
@@ -181,6 +185,8 @@ class MemberFit(Recorder):
         if trainer.global_step == self.updates and not diverged:
             return  # gradients are being accumulated
         self.step, self.updates = step, trainer.global_step
+        for name, weight in self.averaged.items():
+            self.average[name].lerp_(weight.detach(), self.job.averaging_rate(self.updates))
         # The last look waits for the fit's end, when a callback may still change the weights.
         if diverged or self._next_point() <= step < self.job.steps:
             self._look(diverged)
@@ -238,7 +244,8 @@ class MemberFit(Recorder):
         if self.is_watched:
             reading = self.take(self.module, job.wants_histograms(step))
             watched = self._train_loss(), msgspec.msgpack.encode(reading)
-        weights = self._weights() if is_last or book.may_choose(step) else {}
+        is_kept = book.keeps_weights_of(self.fold) and (is_last or book.may_choose(step))
+        weights = self._weights() if is_kept else {}
         while not book.is_over(self.looked_at):
             point = self._next_point()
             if (diverged or is_last) and self.looked_at < step < point:
@@ -257,9 +264,9 @@ class MemberFit(Recorder):
         self.module.eval()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=job.hardware.bf16):
             parts = (fold.inputs(part, job.dtype).to(self.device) for part in fold.batches(rows))
-            outputs = torch.cat([self.module(x) for x in parts]).to("cpu", job.dtype)
+            outputs = [functional_call(self.module.network, self.average, x) for x in parts]
         self._train_mode()
-        return outputs
+        return torch.cat(outputs).to("cpu", job.dtype)
 
     def _score(self, rows: Tensor, among: Tensor) -> tuple[Tensor, float]:
         """Outputs, and the summed loss, with row weights that average 1 over the rows `among`."""
@@ -274,7 +281,7 @@ class MemberFit(Recorder):
         return self._score(sample, sample)[1] / len(sample)
 
     def _weights(self) -> Weights:
-        named = self.module.network.state_dict().items()
+        named = (self.module.network.state_dict() | self.average).items()
         return {name: tensor.to("cpu", copy=True) for name, tensor in named}
 
     def _train_mode(self) -> None:

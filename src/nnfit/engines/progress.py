@@ -39,7 +39,7 @@ class Progress:
         # Format 1 trained the members one after another, and saved the one that it was at. Its
         # learning rate is that of the step before.
         del saved["optimizer"]["param_groups"]
-        saved |= {"global_step": saved["step"], "schedulers": [], "callbacks": {}}
+        saved |= {"global_step": saved["step"], "average": {}, "schedulers": [], "callbacks": {}}
         finished = {index: {"step": book.job.steps} for index in range(saved["member"])}
         return cls(book, finished | {saved["member"]: saved})
 

@@ -95,14 +95,13 @@ class Session:
             signal.signal(signal.SIGTERM, self.interrupt)
 
     @contextmanager
-    def running(self, hardware: Hardware | None = None) -> Iterator[None]:
+    def running(self, hardware: Hardware) -> Iterator[None]:
         """The setting for a Trainer's fit, which ends quietly once the step under way is whole."""
-        on_cpu = hardware and hardware.accelerator == "cpu"
         determinism = torch.get_deterministic_debug_mode()  # a Trainer sets it for the process
         try:
             with (
                 self.holding_signals(),
-                without_cuda() if on_cpu else nullcontext(),
+                without_cuda() if hardware.accelerator == "cpu" else nullcontext(),
                 _quiet(self.notes),
                 _refusals(),
                 suppress(SIGTERMException),  # which is Lightning's way to exit with 0

@@ -25,7 +25,7 @@ NETWORKS: dict[type, dict[str, str]] = {
     Tabular: _DENSE
     | _within("nnfit.networks.dense", multitask="Multitask")
     | _within("nnfit.networks.embedded", embedded="Embedded")
-    | _within("nnfit.networks.binned", binned="Binned")
+    | _within("nnfit.networks.binned", binned="Binned", smooth="Smooth")
     | _within("nnfit.networks.projected", projected="Projected")
     | _within("nnfit.networks.curves", polynomial="Polynomial", cycles="Cycles")
     | _within("nnfit.networks.curves", exponentials="Exponentials"),

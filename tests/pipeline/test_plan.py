@@ -1,5 +1,7 @@
 """What the plan chooses on machines that lack something."""
 
+import sys
+
 import pandas as pd
 import pytest
 import torch
@@ -35,3 +37,10 @@ def test_the_pool_that_mps_can_run_equals_adaptive_pooling(shape):
     x = torch.randn(2, 3, *shape)
     expected = torch.nn.functional.adaptive_avg_pool2d(x, [side // 2 for side in shape])
     torch.testing.assert_close(halving_pool("adaptive", Images(3, *shape))(x), expected)
+
+
+def test_without_torchs_private_parts_the_standard_engine_trains(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nnfit.engines.stacked.engine", None)
+    planned = plan()
+    assert (planned.engine, "this version of torch" in planned.reason) == ("standard", True)
+    assert not any(job.recipe.optimizer.is_marquardt for job in planned.jobs)

@@ -14,6 +14,7 @@ from nnfit.diagnostics.wiring import slips
 from nnfit.engines.cuda import cuda_works
 from nnfit.engines.ddp import team
 from nnfit.engines.job import Hardware, Job
+from nnfit.engines.stacked import missing_api
 from nnfit.engines.stacked.stacks import obstacle
 from nnfit.errors import UserError
 from nnfit.evaluation import decisions
@@ -202,6 +203,8 @@ def _try_out(job: Job) -> None:
 
 def _engine(config: Config, jobs: list[Job]) -> tuple[str, str]:
     blocked = needs_trainer(config) or next(filter(None, map(obstacle, jobs)), None)
+    if not blocked and config.engine != "standard" and (lack := missing_api()):
+        blocked = f"this version of torch lacks what stacking needs ({lack})"
     needs_stack = any(job.recipe.optimizer.is_marquardt for job in jobs)
     if needs_stack and (blocked or config.engine == "standard"):
         why = blocked or "engine=standard was asked for"

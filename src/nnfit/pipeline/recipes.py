@@ -11,6 +11,7 @@ from nnfit.choices import is_code
 from nnfit.config import Config
 from nnfit.data.dataset import Dataset
 from nnfit.data.sources import Source, Wishes
+from nnfit.engines.stacked import missing_api
 from nnfit.engines.stacked.stacks import is_pure_activation
 from nnfit.errors import UserError
 from nnfit.networks.build import network_class
@@ -40,7 +41,9 @@ def recipes_for(
         model = inherited.name
     elif model and not config.model.source:
         network_class(model, dataset.encoder.inputs)  # refuses one that does not fit
-    wishes = Wishes(model, optimizer, leaves_the_choice(config), _allows_lm(config))
+    may_choose = leaves_the_choice(config)
+    second_order = may_choose and dataset.encoder.inputs.is_light and _allows_lm(config)
+    wishes = Wishes(model, optimizer, may_choose, second_order)
     recipes = source.recipes(dataset, wishes)
     if inherited:  # replicas would all start from the same weights
         recipes = [replace(recipe, architecture=inherited, replicas=1) for recipe in recipes]
@@ -53,7 +56,8 @@ def _allows_lm(config: Config) -> bool:
     alone = config.trainer.devices * config.trainer.num_nodes == 1
     may_stack = config.engine != "standard" and not needs_trainer(config)
     may_stack &= not is_code(config.activation.name) or is_pure_activation(config.activation.name)
-    return plain and alone and may_stack and not tuned and config.accelerator.name != "mps"
+    has_float64 = config.accelerator.name != "mps"
+    return plain and alone and may_stack and has_float64 and not tuned and not missing_api()
 
 
 def _overridden(recipe: Recipe, config: Config, dataset: Dataset) -> Recipe:

@@ -70,7 +70,7 @@ class Run:
         self.log(*notes)
 
     def finish(self, illustrated: bool) -> Result:
-        result = conclude(self.plan, self.books, self.command)
+        result = conclude(self.plan, self.books, self.command, explains=illustrated)
         record, study = result.record, self.plan.study
         if result.model:
             result.model.save(self.folder)

@@ -102,7 +102,9 @@ def _ramps(values: Tensor, columns: Tensor, shares: tuple[float, ...]) -> _Ramps
     """For each column, ramps between the given quantiles, and a step that only a gap takes."""
     sample = spread(values, 2_000)[:, columns]
     places = torch.tensor(shares, dtype=torch.float64)
-    knots = sample.nanquantile(places, dim=0, interpolation="nearest").T  # (columns, K)
+    # A knot lies between two quantiles, so that the model does not store some row's own value.
+    around = torch.stack([places - 0.004, places + 0.004]).clamp(0, 1)
+    knots = sample.nanquantile(around.flatten(), dim=0).T.unflatten(1, (2, -1)).mean(dim=1)
     flat = knots.new_zeros(len(columns), 1)
     starts = torch.cat([knots[:, :-1], flat], dim=1)
     slopes = torch.cat([1 / knots.diff(dim=1), flat], dim=1)

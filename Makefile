@@ -62,5 +62,5 @@ peers: .peers/jax/.installed .peers/tables/.installed
 .peers/tables/.installed:
 	$(call environment,$(@D))
 	$(@D)/bin/python $(PIP) torch
-	$(@D)/bin/python $(PIP) pytabkit==1.8.0 scikit-learn==1.9.1 scikit-surprise==1.1.5
+	$(@D)/bin/python $(PIP) pytabkit==1.8.0 scikit-learn==1.9.1 scikit-surprise==1.1.5 catboost==1.2.10
 	touch $@

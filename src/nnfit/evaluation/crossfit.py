@@ -45,7 +45,7 @@ class Sample(NamedTuple):
         values = values.double() / size
         mean = values @ self.weights / len(values)
         sd = ((values - mean).square() @ self.weights / len(values)).sqrt()
-        rows = self.worth(values - mean) * effective_count(self.weights)
+        rows = self.worth(values - mean) * float(effective_count(self.weights))
         return Estimate(float(mean) * size, float(sd) * size, max(rows, 1))
 
     def proves(self, gains: Tensor) -> bool:
@@ -75,6 +75,6 @@ class Parts(NamedTuple):
         return values[..., self.parts, torch.arange(len(self.parts))]
 
 
-def effective_count(weights: Tensor) -> float:
-    """How many rows of equal weight would give as steady a mean."""
-    return float(weights.sum() ** 2 / weights.square().sum())
+def effective_count(weights: Tensor) -> Tensor:
+    """How many rows of equal weight would give as steady a mean: (..., N) -> (...)."""
+    return weights.sum(dim=-1).square() / weights.square().sum(dim=-1)

@@ -6,7 +6,7 @@ held-out rows prove otherwise.
 
 import math
 from bisect import bisect_left
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from nnfit.evaluation.error_scale import ErrorScale, fit_scale
 
 LEVEL = 0.9
 MOST_LEVELS = 1_000  # that a model stores
-FEWEST_FOR_TWO_SIDES = 100  # independent rows: five in each tail
+FEWEST_FOR_TWO_SIDES = 80  # independent rows to learn from: four in each tail
 
 
 class Interval(nn.Module):
@@ -52,12 +52,15 @@ class Interval(nn.Module):
     def forward(
         self, predictions: Tensor, rows: Tensor, level: float = LEVEL
     ) -> tuple[Tensor, Tensor]:
-        if self.table[0] == [LEVEL] and level != LEVEL:
+        levels, reaches = self.table
+        if levels == [LEVEL] and level != LEVEL:
             raise UserError(
                 f"level={level} needs errors that this model did not store: it has only its "
                 f"{LEVEL:.0%} interval. Train it again."
             )
-        down, up = torch.tensor(_reach(*self.table, level), dtype=torch.float64)
+        place = min(bisect_left(levels, level - 1e-9), len(levels) - 1)  # the first that is enough
+        reach = [side * _stretch(level, levels[-1]) for side in reaches[place]]
+        down, up = torch.tensor(reach, dtype=torch.float64)
         if self.scale is not None:
             scale = self.scale(predictions, rows)
             down, up = down * scale, up * scale
@@ -85,49 +88,57 @@ def fit_interval(
     scaled = errors / scales
     # A unit's rows may err in one direction, or by one amount.
     worth = min(map(parts.sample.worth, (scaled, scaled.abs() - scaled.abs().mean())))
-    tables = _tables(scaled, parts, worth, two_sided=False)
-    if worth * len(errors) >= FEWEST_FOR_TWO_SIDES:
-        sided = _tables(scaled, parts, worth, two_sided=True)
-        costs = [_interval_score(scaled, *_crossed(each, parts)) for each in (tables, sided)]
-        if parts.sample.proves(costs[0] - costs[1]):
-            tables = sided
+    ranked = _Ranked.of(scaled.abs()[None], parts, worth)
+    reaches = ranked.crossed()
+    if worth * effective_count(parts.weights).min() >= FEWEST_FOR_TWO_SIDES:
+        sided = _Ranked.of(torch.stack([-scaled, scaled]), parts, worth)
+        apart = sided.crossed()
+        if parts.sample.proves(_interval_score(scaled, *reaches) - _interval_score(scaled, *apart)):
+            ranked, reaches = sided, apart
     floor = torch.tensor(0 if is_positive else -math.inf, dtype=torch.float64)
-    down, up = _crossed(tables, parts) * scales
+    down, up = reaches * scales
     bounds = _floored(predictions - down, predictions + up, floor)
-    return Interval(*tables[-1], floor, scale), *bounds
+    return Interval(*ranked.table(), floor, scale), *bounds
 
 
-def _tables(
-    errors: Tensor, parts: Parts, worth: float, two_sided: bool
-) -> list[tuple[Tensor, Tensor]]:
-    """For each row of `parts.weights`: levels (L,), and the reaches (L, 2) that hold them."""
-    sides = torch.stack([-errors, errors]) if two_sided else errors.abs()[None]
-    ordered, order = sides.sort(dim=1)
-    tables = []
-    for weights in parts.weights:
-        # A new row takes each place among `count` independent ones with the same chance.
-        count = max(worth * effective_count(weights), 1)
-        below = weights[order].cumsum(dim=1) / weights.sum()  # (sides, N)
-        places = min(int(weights.count_nonzero()), MOST_LEVELS * len(sides))
+class _Ranked(NamedTuple):
+    """Errors in rising order: their sizes, or else each side's, which share the misses."""
+
+    ordered: Tensor  # (S, N)
+    below: Tensor  # (S, P + 1, N): the share of weight up to each error, by `parts.weights`
+    # (P + 1,): the chance that a new error is not the largest, if each place is as likely.
+    limits: Tensor
+    parts: Parts
+
+    @classmethod
+    def of(cls, sides: Tensor, parts: Parts, worth: float) -> Self:
+        ordered, order = sides.clamp(min=0).sort(dim=1)
+        below = parts.weights[:, order].transpose(0, 1).cumsum(dim=2)
+        counts = (worth * effective_count(parts.weights)).clamp(min=1)
+        return cls(ordered, (below / below[..., -1:]).contiguous(), counts / (counts + 1), parts)
+
+    def table(self) -> tuple[Tensor, Tensor]:
+        """From all rows: levels (L,), and the reaches (L, 2) that hold them."""
+        sides = len(self.ordered)
+        places = min(int(self.parts.weights[-1].count_nonzero()), MOST_LEVELS * sides)
         shares = torch.arange(1, places + 1, dtype=torch.float64) / places
-        ranks = torch.searchsorted(below, (shares - 1e-9).repeat(len(sides), 1))
-        levels = 1 - len(sides) * (1 - shares * count / (count + 1))
-        reaches = ordered.gather(1, ranks).clamp(min=0).expand(2, -1).T
-        tables.append((levels[levels > 0], reaches[levels > 0]))
-    return tables
+        ranks = torch.searchsorted(self.below[:, -1].contiguous(), (shares - 1e-9).repeat(sides, 1))
+        levels = 1 - sides * (1 - shares * self.limits[-1])
+        return levels[levels > 0], self.ordered.gather(1, ranks).expand(2, -1).T[levels > 0]
+
+    def crossed(self) -> Tensor:
+        """Each row's reach down and up at the usual level, by the other parts' errors: (2, N)."""
+        sides = len(self.ordered)
+        shares = ((1 - (1 - LEVEL) / sides) / self.limits).clamp(max=1) - 1e-9
+        ranks = torch.searchsorted(self.below, shares[:, None].repeat(sides, 1, 1))[..., 0]
+        stretches = [_stretch(LEVEL, 1 - sides * (1 - limit)) for limit in self.limits.tolist()]
+        reaches = self.ordered.gather(1, ranks) * self.limits.new_tensor(stretches)
+        return reaches[:, self.parts.parts].expand(2, -1)
 
 
-def _reach(levels: list[float], reaches: list[list[float]], level: float) -> list[float]:
-    """The first level that is enough. Past the largest error, the tail is taken as exponential."""
-    if (place := bisect_left(levels, level - 1e-9)) < len(levels):
-        return reaches[place]
-    return [reach * math.log1p(-level) / math.log1p(-levels[-1]) for reach in reaches[-1]]
-
-
-def _crossed(tables: list[tuple[Tensor, Tensor]], parts: Parts) -> Tensor:
-    """Each row's reach down and up, by the table that did not see it: (2, N)."""
-    reaches = [_reach(levels.tolist(), reaches.tolist(), LEVEL) for levels, reaches in tables]
-    return torch.tensor(reaches, dtype=torch.float64)[parts.parts].T
+def _stretch(level: float, highest: float) -> float:
+    """Past the `highest` level that the errors show, their tail is taken as exponential."""
+    return max(math.log1p(-level) / math.log1p(-highest), 1)
 
 
 def _interval_score(errors: Tensor, down: Tensor, up: Tensor) -> Tensor:

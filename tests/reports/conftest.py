@@ -6,7 +6,21 @@ import msgspec
 import pytest
 
 from nnfit.recipe import Recipe
-from nnfit.record import FORMAT, Curve, Entry, Finding, History, Metrics, Outcome, Record
+from nnfit.record import (
+    FORMAT,
+    Bin,
+    Curve,
+    Detection,
+    Effect,
+    Entry,
+    Explanation,
+    Finding,
+    History,
+    Importance,
+    Metrics,
+    Outcome,
+    Record,
+)
 from nnfit.spec import Spec, Tabular, Target
 
 HOSTILE = "<img src=x onerror=alert(1)></script>\"'$\\frac{$ \x1b[2J\x07 温度"
@@ -125,7 +139,26 @@ def hostile():
     )
 
 
+def explained():
+    """Every panel that comes from held-out answers, under hostile names."""
+    x, bins = [0.2, 0.5, 1.0], [Bin(0.1, 0.88, 50), Bin(0.7, 0.93, 50)]
+    effects = [
+        Effect(HOSTILE, kind, HOSTILE, x, [HOSTILE] * 3, x, [0.0] * 3, [1.0] * 3)
+        for kind in ("number", "category", "date", "time")
+    ]
+    importances = [Importance([HOSTILE] * count, 2.0, 1.0, 3.0) for count in (9, 1)]
+    record = several_targets()
+    record.outcomes[0].coverage = bins
+    record.outcomes[1].detection = Detection(1, 0.1, None, (0.0, math.nan, 0.0), x, x, x, bins)
+    return msgspec.structs.replace(
+        record,
+        spec=Spec(Tabular(4), line().spec.targets + classes(3, HOSTILE).spec.targets),
+        explanation=Explanation("loss", 100, importances, effects, 3),
+    )
+
+
 RECORDS = {
+    "explained": explained,
     "line": line,
     "table": lambda: line(curve=None),
     "classes": lambda: classes(3),

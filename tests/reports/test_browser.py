@@ -80,7 +80,7 @@ def test_every_page_fits_a_phone_and_leaves_room_for_its_charts(pages):
         assert min(page["chartWidths"]) > 120, name
 
 
-@pytest.mark.parametrize("name", ["hostile", "hostile_classes", "hostile_sweep"])
+@pytest.mark.parametrize("name", ["hostile", "hostile_classes", "explained", "hostile_sweep"])
 def test_names_stay_text(pages, name):
     assert "<img src=x" in pages[name]["text"]
     assert pages[name]["images"] == 0

@@ -129,6 +129,11 @@ def test_named_losses_for_classes_are_torchs():
     assert_close(one.batch_loss(x, y), F.binary_cross_entropy_with_logits(one(x)[:, 0], y.float()))
 
 
+def test_a_named_loss_refuses_labels_that_are_not_class_numbers():
+    with pytest.raises(nnfit.UserError, match="shape"):
+        nnfit.FitModule(Linear(2, 2), "bce").batch_loss(torch.eye(2), torch.eye(2))
+
+
 def saved(module):
     fitter = trainer(max_epochs=2)
     fitter.fit(module, nnfit.ThermometerDataModule())

@@ -105,7 +105,12 @@ class FitModule(L.LightningModule):
         if isinstance(loss, str):
             loss, outputs = _objective(loss, outputs.reshape(len(y), -1))
         if isinstance(loss, Objective):
-            return loss(outputs, y.reshape(len(y), -1).to(outputs.dtype))
+            if y[0].numel() != (count := len(loss.spec.targets)):
+                raise UserError(
+                    f"loss={loss.loss.name} takes {count} of y for each row here: a value for each "
+                    f"output, or one class number. y has the shape {tuple(y.shape)}."
+                )
+            return loss(outputs, y.reshape(len(y), count).to(outputs.dtype))
         if y.is_floating_point() and y.numel() == outputs.numel():
             y = y.view_as(outputs)  # (B,) against (B, 1) would broadcast
         if not apart:

@@ -1,6 +1,8 @@
 """The standard engine under the user's flags and callbacks, in rounds, and over several cores."""
 
 import os
+import signal
+import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +25,7 @@ from nnfit.pipeline.results import conclude
 from nnfit.runs.folder import read_record
 
 FOLDS = "engine=standard validation=kfold validation.folds=2 data.batch_size=3 trainer.max_epochs=6"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
 
 
 def plan_for(overrides=""):
@@ -184,6 +187,7 @@ class Signing(L.Callback):
         Path(f"{os.getpid()}.pid").touch()
 
 
+@on_linux
 @pytest.mark.parametrize(
     ("overrides", "options"),
     [
@@ -204,6 +208,28 @@ def test_folds_spread_over_cores_give_the_same_result(tmp_path, monkeypatch, ove
     assert repr(spread.history()) == repr(alone.history())
     if not alone.diverged_at:
         assert_same(spread, alone)
+
+
+@on_linux
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_a_worker_loses_nothing(tmp_path, monkeypatch, number):
+    parent = os.getpid()
+
+    class Signalling(L.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 18 and os.getpid() != parent:
+                signal.raise_signal(number)
+
+    job, session = plan_for("model.dropout=0.2").jobs[0], Session(tmp_path / "0.pt", 0)
+    monkeypatch.setattr(standard, "usable_cores", lambda: 2)
+    monkeypatch.setattr(standard, "FORKS_FROM", 0)
+    if number == signal.SIGTERM:
+        with pytest.raises(KeyboardInterrupt):
+            fitted(job, session, callbacks=[Signalling()])
+        monkeypatch.setattr(standard, "usable_cores", lambda: 1)
+    resumed = fitted(job, session, callbacks=[seen := Counting(), Signalling()])
+    assert min(seen.batches.values()) < 8
+    assert_same(resumed, fitted(job))
 
 
 @pytest.mark.parametrize("flag", ["fast_dev_run=true", "max_time=00:00:00:01"])

@@ -53,7 +53,7 @@ def _layer_norms(named: Named) -> dict[str, Tensor]:
 
 
 def _histogram(values: Tensor) -> list[list[float]]:
-    """For each network: the least value, the greatest, then the counts of equal bins between."""
+    """Each network's histogram: the least value, the greatest, then the counts of equal bins."""
     values = values.reshape(len(values), -1)
     # An odd stride, so that the sample does not keep to a few columns of a power-of-two width.
     values = values[:, :: values.shape[1] // MOST_BINNED | 1].float().nan_to_num()

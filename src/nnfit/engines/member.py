@@ -39,6 +39,8 @@ DISPLAYS = {
 
 
 class MemberFit(Recorder):
+    """Trains the job's member `index` from where `progress` has it to the step `until`."""
+
     module_class, data_class = FitModule, FoldDataModule
 
     def __init__(
@@ -75,6 +77,7 @@ class MemberFit(Recorder):
         self.progress.states[self.index] = {"step": job.steps}
 
     def trainer_options(self) -> dict[str, Any]:
+        """The recipe's settings for the Trainer, and those of the user's that suit this member."""
         job, options = self.job, self.session.trainer_options()
         self.is_monitored = bool(options)
         self.module.logs_every_epoch = self.is_monitored or is_code(job.recipe.schedule)
@@ -208,6 +211,7 @@ class MemberFit(Recorder):
         return self.session.interrupted
 
     def _between_steps(self) -> None:
+        """Save if it is time to, and pause at an interruption or at the end of a round."""
         if self.step == self.job.steps or self.trainer.fit_loop.done:
             return  # the fit is ending, and a resumed one would not come to its last look
         self.progress.reached = self.step

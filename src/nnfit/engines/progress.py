@@ -25,6 +25,8 @@ class Look(NamedTuple):
 
 @dataclass
 class Progress:
+    """A job's logbook, and the state from which each of its members goes on."""
+
     book: Logbook
     states: dict[int, State] = field(default_factory=dict)  # by member; "step" is how far it is
     reached: int = 0  # the step of the member that is training, which `states` lags behind

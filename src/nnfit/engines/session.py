@@ -69,7 +69,7 @@ class Session:
             self.save(module)
 
     def close(self, module: Resumable) -> None:
-        """Call when the engine stops, for whatever reason. Raises if that was a signal."""
+        """Save what is needed when the engine stops, and raise if a signal stopped it."""
         if self.interrupted or self.saves_result or (self.checkpoint and self.checkpoint.exists()):
             self.save(module)
         if self.interrupted:

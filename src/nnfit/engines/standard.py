@@ -43,6 +43,7 @@ def fit_standard(book: Logbook, session: Session, new_fit: NewFit = MemberFit) -
 
 
 def _round_end(progress: Progress, members: list[int]) -> int:
+    """The step to which the next round takes `members`: the first at which patience can run out."""
     book, job = progress.book, progress.book.job
     if not job.recipe.patience:
         return job.steps
@@ -53,6 +54,8 @@ def _round_end(progress: Progress, members: list[int]) -> int:
 
 @dataclass
 class Engine:
+    """Trains members in this process, or in workers where that pays."""
+
     progress: Progress
     session: Session
     new_fit: NewFit

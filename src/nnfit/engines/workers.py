@@ -59,8 +59,8 @@ def _quota() -> float:
 
 
 def _can_train_in_a_fork() -> bool:
-    """Where there is a GPU, a backward pass starts threads that a fork cannot have, and torch then
-    refuses to differentiate in one. Only trying tells whether this process has made such a pass."""
+    """Whether torch will differentiate in a fork. It refuses once a backward pass has started its
+    threads for the GPUs, and only trying tells whether this process has made one."""
     if not torch.backends.cuda.is_built():
         return True
 
@@ -127,7 +127,7 @@ def _fork(workers: int, pieces: Sequence[Work], shares: Any, refresh: Callable[[
 
 
 def _start(child: BaseProcess) -> None:
-    """The child is born deaf to signals, until it is ready to handle them."""
+    """Start `child` with signals blocked, until it is ready to handle them."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, interrupts.SIGNALS)
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

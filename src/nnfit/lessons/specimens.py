@@ -10,7 +10,7 @@ from nnfit.spec import Spec, Tabular, Target
 
 
 def dense(*sizes: int, activation: Activation = "tanh") -> nn.Module:
-    """As in dense(1, 13, 1). With no hidden size it is the linear model."""
+    """A dense network of these sizes, as in dense(1, 13, 1). Two sizes give the linear model."""
     in_features, *hidden, out_features = sizes
     design = Architecture("mlp" if hidden else "linear", tuple(hidden), activation=activation)
     targets = tuple(Target(f"y{index}") for index in range(out_features))

@@ -1,11 +1,13 @@
 """What a network is made of, as text: for `nnfit inspect`, and a linear model's coefficients."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nnfit.inference.model import Model
 from nnfit.networks.summary import count, example, summarize
@@ -38,38 +40,32 @@ def of_run(run: Path, source: str | None) -> str:
         descriptions[part.architecture] = _describe(
             network, part.architecture, model.spec, weight if len(model.parts) > 1 else ""
         )
-    return "\n\n".join(filter(None, [*descriptions.values(), coefficients(model)]))
+    return "\n\n".join(filter(None, [*descriptions.values(), coefficients(model, None)]))
 
 
-def coefficients(model: Model, most: int | None = None) -> str:
+def coefficients(model: Model, most: int | None = 12) -> str:
     """A linear model's bias and its `most` first weights, in the user's units. For a class they are
     log odds against the first class. The text is empty for a model that has no such form."""
-    columns, spec = getattr(model.encoder, "columns", ()), model.spec
-    blends_classes = len(model.parts) > 1 and any(target.classes for target in spec.targets)
-    is_linear = all(part.architecture.name == "linear" for part in model.parts)
-    if not is_linear or blends_classes or not columns or any(c.periods for c in columns):
+    blends_classes = len(model.parts) > 1 and any(target.classes for target in model.spec.targets)
+    if blends_classes or any(part.architecture.name != "linear" for part in model.parts):
+        return ""
+    if lone := model.encoder.lone_input:  # which needs no pandas, as `columns` may
+        inputs = [(lone, ())]
+    elif (columns := getattr(model.encoder, "columns", ())) and not any(c.periods for c in columns):
+        inputs = [(column.name, column.levels) for column in columns]
+    else:
         return ""
     # One row at the origin, with each category at its first level, and one step from it per term.
-    origin = torch.tensor([float(bool(column.levels)) for column in columns], dtype=torch.float64)
     terms = [
-        (f"{column.name}={level}" if level else column.name, place, step)
-        for place, column in enumerate(columns)
-        for step, level in enumerate(column.levels[1:] if column.levels else [""], start=1)
+        (f"{name}={level}" if levels else name, place, step)
+        for place, (name, levels) in enumerate(inputs)
+        for step, level in enumerate(levels[1:] if levels else [""], start=1)
     ]
     shown = terms[:most]
-    rows = origin.repeat(1 + len(shown), 1)
+    rows = torch.tensor([bool(levels) for _, levels in inputs]).double().repeat(1 + len(shown), 1)
     for row, (_, place, step) in zip(rows[1:], shown, strict=True):
         row[place] += step
-    x, networks = model.scaler(rows), deepcopy(model.networks).double()
-    shares = [part.share * each(x) for part, each in zip(model.parts, networks, strict=True)]
-    outputs = torch.stack(shares).sum(dim=0)
-    values = {}
-    for index, (target, at) in enumerate(zip(spec.targets, spec.slices, strict=True)):
-        first, *others = outputs[:, at].T
-        if not target.classes:
-            values[target.name] = first * model.scale[index] + model.center[index]
-        for label, logit in zip(target.classes[1:], others, strict=True):
-            values[f"log odds of {label} against {target.classes[0]}"] = logit - first
+    values = _linear_outputs(model, rows)
     bias, *moved = torch.stack(list(values.values()), dim=1)
     lines = [["", *values], ["bias", *_numbers(bias)]]
     for (name, *_), row in zip(shown, moved, strict=True):
@@ -77,6 +73,21 @@ def coefficients(model: Model, most: int | None = None) -> str:
     rest = f"\nnnfit inspect lists {len(terms) - len(shown):,} more." if shown != terms else ""
     listed = table(lines, "<" + ">" * len(values))
     return f"The model is linear. In the data's own units:\n{listed}{rest}"
+
+
+def _linear_outputs(model: Model, rows: Tensor) -> dict[str, Tensor]:
+    """Each quantity and each log odds for encoded rows, in float64 and before any bound."""
+    values: dict[str, Any] = defaultdict(float)
+    for part, network in zip(model.parts, deepcopy(model.networks).double(), strict=True):
+        scaling: Any = [model, *model.fold_scalings][part.scaling]
+        outputs = network(scaling.scaler(rows))
+        for n, (target, at) in enumerate(zip(model.spec.targets, model.spec.slices, strict=True)):
+            first, *others = outputs[:, at].T
+            if not target.classes:
+                values[target.name] += part.share * (first * scaling.scale[n] + scaling.center[n])
+            for label, logit in zip(target.classes[1:], others, strict=True):
+                values[f"log odds of {label} against {target.classes[0]}"] = logit - first
+    return values
 
 
 def _describe(network: nn.Module, design: Architecture, spec: Spec, remark: str) -> str:
@@ -99,6 +110,6 @@ def _shape(sizes: Sequence[int]) -> str:
     return f"(B, {', '.join(map(str, sizes))})"
 
 
-def _numbers(values: torch.Tensor) -> list[str]:
+def _numbers(values: Tensor) -> list[str]:
     """Eight digits, because a weight and the bias nearly cancel where an input is far from 0."""
     return [number(value, 8) for value in values.tolist()]

@@ -45,7 +45,7 @@ def claimed(folder: Path, key: str, *, resuming: bool) -> Iterator[None]:
 
 @contextmanager
 def sweep_held(job: Path, key: str) -> Iterator[None]:
-    """A sweep's one lock covers its jobs, so whoever trains one of them alone needs it too."""
+    """Hold the lock of the sweep that `job` lies in, if any: that one lock covers its jobs."""
     sweep = job.resolve().parent
     inside = job.resolve().name.isdecimal() and (sweep / files.SWEEP).exists()
     with _locked(sweep, key) if inside else nullcontext():

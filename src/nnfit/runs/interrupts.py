@@ -14,7 +14,7 @@ _held = False
 
 
 def install(*, held: bool) -> None:
-    """For a process of nnfit's own. If `held`, a signal waits for `release`."""
+    """Handle the signals in a process of nnfit's own. If `held`, one waits for `release`."""
     global _held
     _held = held
     for number in SIGNALS:
@@ -23,13 +23,13 @@ def install(*, held: bool) -> None:
 
 
 def release() -> None:
-    """Call once there is a folder to resume."""
+    """Let signals interrupt. Call once there is a folder to resume."""
     global _held
     _held = False
 
 
 def ignore() -> None:
-    """Call when only exiting is left."""
+    """Ignore the signals. Call when only exiting is left."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
@@ -51,7 +51,7 @@ def _is_stopping() -> bool:
 
 
 def _is_importing(frame: FrameType | None) -> bool:
-    """Libraries swallow an exception raised in their import, or abort on it."""
+    """Whether an import is under way. Libraries swallow an exception there, or abort on it."""
     return any("importlib._bootstrap" in each.f_code.co_filename for each, _ in walk_stack(frame))
 
 
@@ -63,7 +63,7 @@ def _retry() -> None:
 
 
 def _rescue(unraisable: Any) -> None:
-    """Python drops an exception that is raised in a destructor or a weak reference's callback."""
+    """Send an interruption again that Python dropped, as it does one raised in a destructor."""
     if unraisable.exc_type is KeyboardInterrupt:
         _retry()
     else:

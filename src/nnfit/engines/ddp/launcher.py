@@ -12,7 +12,7 @@ class Place(NamedTuple):
 
 @cache  # Lightning deletes WORLD_SIZE after a fit
 def launched() -> Place | None:
-    """None unless this is one of several processes that are meant to train together.
+    """This process's place, or None unless it is one of several that are meant to train together.
 
     srun sets no MASTER_ADDR, so its tasks stay independent commands unless the user sets one.
     """

@@ -100,7 +100,7 @@ def send(order: Order, ranks: int) -> None:
 
 @contextmanager
 def leading() -> Iterator[None]:
-    """After a failure the ranks may be at different points of a step, so the team is given up."""
+    """Give the team up after a failure, when the ranks may be at different points of a step."""
     try:
         with _noticing_losses():
             yield
@@ -116,15 +116,15 @@ def dismiss() -> None:
 
 
 def _leave() -> None:
-    """gloo's threads abort the process if they outlive Python. They end with the last reference to
-    their group, and Lightning's cycles hold some."""
+    """Destroy the process group. gloo's threads abort the process if they outlive Python. They end
+    with the last reference to their group, and Lightning's cycles hold some."""
     gc.unfreeze()
     gc.collect()
     dist.destroy_process_group()
 
 
 def _start(ranks: int) -> None:
-    """On one machine nothing needs the network. torch's TCP store would listen on all of it."""
+    """Start the other ranks, which meet through a file: a TCP store listens on every interface."""
     store = str(Path(_team.enter_context(tempfile.TemporaryDirectory(prefix="nnfit-")), "store"))
     loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
     for library in ("GLOO", "NCCL"):

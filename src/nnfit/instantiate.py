@@ -21,8 +21,11 @@ built_in = cache(pkgutil.resolve_name)  # for the paths in the tables of `choice
 
 def find(choice: str) -> Any:
     """Import the class or the function that a choice names."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # a console command does not look in the current folder
+    # A console command does not look in the current folder. That may be someone else's run, so it
+    # is added only for code that the user has named.
+    is_known = choice.startswith(("torch.", "lightning.", "nnfit."))
+    if not is_known and (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
     with blaming(choice, "could not be imported"):
         return pkgutil.resolve_name(parsed(choice)[0])
 

@@ -7,8 +7,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from nnfit.choices import is_code as is_code
-
 Choice = str
 Activation = Choice
 ModelName = str

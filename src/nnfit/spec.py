@@ -107,7 +107,3 @@ class Spec(Struct, frozen=True):
         """Each target's columns of the network's output."""
         edges = accumulate((target.width for target in self.targets), initial=0)
         return [slice(start, stop) for start, stop in pairwise(edges)]
-
-
-def rows_at_once(inputs: Inputs) -> int:
-    return inputs.rows_at_once

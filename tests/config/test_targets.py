@@ -232,3 +232,8 @@ def test_what_a_resumed_run_takes_unasked(override, harmless):
 def test_a_key_given_twice_is_refused():
     with pytest.raises(UserError, match="run= is given twice, as a and b"):
         options(["run=a", "run=b"], ["run"], [])
+
+
+def test_a_class_of_torchs_does_not_put_the_current_folder_on_the_path():
+    plan("+activation._target_=torch.nn.Mish", "logger=csv")
+    assert str(Path.cwd()) not in sys.path

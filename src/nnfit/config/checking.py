@@ -21,7 +21,7 @@ _KEYS = {
 }
 # The keys that nnfit itself reads when the section names the user's code. The rest are arguments.
 _KEPT = {"model": ModelConfig.__struct_fields__, "optimizer": ("lr",)}
-_HYDRA_ONLY = ("name", "_partial_", "_convert_", "_recursive_")
+_NOT_ARGUMENTS = ("name", "_partial_", "_convert_", "_recursive_")
 
 
 def check(tree: Tree, options: Mapping[str, str] | None = None) -> Config:
@@ -48,36 +48,38 @@ def check(tree: Tree, options: Mapping[str, str] | None = None) -> Config:
 def _settled(group: str, section: Tree, option: str | None) -> Tree:
     """The section, with its `_target_` turned into a built-in name or a choice of code."""
     is_withdrawn = section.get("_target_", "") is None  # which also withdraws its arguments
-    key = "source" if group == "model" and section.get("source") else "_target_"
-    path, name = section.pop(key, None), section.get("name", "auto")
-    section.pop("_target_", None)
-    if path is None and not is_withdrawn:
-        return _named(group, name, section)
-    own = {
-        key: value
-        for key, value in section.items()
-        if key not in (*_KEPT.get(group, ()), *_HYDRA_ONLY)
-        and (value is not None or key not in _KEYS[group])  # null leaves a class its default
-    }
-    shared = {key: value for key, value in section.items() if key in _KEYS[group]}
+    path, name = section.pop("_target_", None), section.get("name", "auto")
+    key = "_target_"
+    if group == "model" and section.get("source"):
+        key, path = "source", section.pop("source")
     if path is None:
-        return _named(group, name, shared)
+        return _named(group, name, _known(group, section) if is_withdrawn else section)
     if not isinstance(path, str) or not is_code(path) or " " in path:
         raise UserError(f"{group}.{key}={path} is not allowed. Give a class, as module.Class.")
+    section = {key: value for key, value in section.items() if key not in _NOT_ARGUMENTS}
     names = [each for each, its_path in BUILT_IN[group] if its_path == path]
-    if names and not (own and path.startswith("torch.")):
-        # Where the name and the class disagree, one of them was set after the option's file.
-        is_renamed = option in names and name != "auto"
-        section = {key: value for key, value in section.items() if key not in _HYDRA_ONLY}
-        return _named(group, name if name in names or is_renamed else names[0], section)
-    choice = as_choice(path, own)
+    if not names or (section and path.startswith("torch.")):
+        return _of_code(group, path, section)
+    # Where the name and the class disagree, one of them was set after the option's file.
+    is_renamed = option in names and name != "auto"
+    return _named(group, name if name in names or is_renamed else names[0], section)
+
+
+def _of_code(group: str, path: str, section: Tree) -> Tree:
+    """A section that names the user's class. One of nnfit's keys that is null is no argument."""
+    known = _known(group, section)
+    kept = {key: known[key] for key in _KEPT.get(group, ()) if key in known}
+    unset = [key for key, value in known.items() if value is None]
+    choice = as_choice(path, {k: v for k, v in section.items() if k not in (*kept, *unset)})
     if group == "model":
-        return shared | {"name": "custom", "source": choice}
+        return kept | {"name": "custom", "source": choice}
     if group == "data":  # nnfit reads these keys too, unless the class means otherwise by them
-        return {key: value for key, value in shared.items() if _suits_data(key, value)} | {
-            "name": choice
-        }
-    return {key: shared.get(key) for key in _KEPT.get(group, ())} | {"name": choice}
+        kept = {key: value for key, value in known.items() if _suits_data(key, value)}
+    return kept | {"name": choice}
+
+
+def _known(group: str, section: Tree) -> Tree:
+    return {key: value for key, value in section.items() if key in _KEYS[group]}
 
 
 def _named(group: str, name: Any, section: Tree) -> Tree:

@@ -1,3 +1,5 @@
+from warnings import catch_warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from torch.testing import assert_close
 
 from nnfit import config
 from nnfit.data.images import loading as images
+from nnfit.data.images.pixels import survey
 from nnfit.errors import UserError
 
 
@@ -103,7 +106,7 @@ def test_test_images_take_the_training_classes(folder, tmp_path):
     test = load(folder, test_path=str(tmp_path / "held")).test
     assert (test.inputs.shape, test.targets.tolist()) == ((1, 1, 16, 16), [[1]])
     save(tmp_path / "held" / "blue" / "a.jpg", Image.new("RGB", (8, 8)))
-    with pytest.raises(UserError, match="lacks: blue"):
+    with pytest.raises(UserError, match="lack: blue"):
         load(folder, test_path=str(tmp_path / "held"))
 
 
@@ -159,3 +162,27 @@ def test_images_are_mirrored_only_where_that_keeps_their_class(tmp_path, directi
             stripes = 128 + 90 * np.sin(phase) + random.uniform(-30, 30, (16, 16))
             save(tmp_path / name / f"{number}.png", stripes.astype(np.uint8))
     assert load(tmp_path).encoder.mirror == mirror
+
+
+def test_files_that_are_passed_over_are_counted_and_jfif_is_read(folder):
+    save(folder / "dark" / "photo.jfif", Image.new("L", (16, 16)), format="JPEG")
+    (folder / "dark" / "photo.heic").write_bytes(b"")
+    dataset = load(folder)
+    assert len(dataset.rows) == 9
+    assert "(1): dark/photo.heic" in dataset.notes[-1].replace("\\", "/")
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1.02), (-3, 3), (0, 300)])
+def test_a_float_image_keeps_its_greys(tmp_path, low, high):
+    ramp = np.linspace(low, high, 256, dtype=np.float32).reshape(16, 16)
+    save(tmp_path / "a" / "0.tif", ramp)
+    save(tmp_path / "b" / "0.tif", ramp.T.copy())
+    assert load(tmp_path).rows.inputs.unique().numel() > 200
+
+
+def test_a_photo_of_200_megapixels_is_opened(tmp_path):
+    (path := tmp_path / "large.pgm").write_bytes(b"P5 16384 12288 255 ")  # the header alone
+    assert survey([path])[0] > 14_000
+    path.write_bytes(b"P5 30000 20000 255 ")
+    with pytest.raises(UserError, match="500,000,000 pixels"), catch_warnings(action="ignore"):
+        survey([path])

@@ -29,7 +29,11 @@ def test_identifiers_are_exact_text_and_ratings_are_numbers(load):
 
 
 def test_open_roles_go_to_the_free_columns(load):
-    assert load(user="what").columns == [("who", "item"), ("what", "user"), ("liked", "target")]
+    assert load(user="what").columns == [
+        ("who", "item"),
+        ("what", "user"),
+        ("liked", "target: number"),
+    ]
 
 
 def test_numeric_cells_match_their_text(load):
@@ -74,3 +78,8 @@ def test_the_latest_ratings_are_held_out(load):
     dataset = load(rows, "day,who,what,stars", time="day")
     assert dataset.encoder.fields.names == ("who", "what")
     assert split(dataset, config.Validation("holdout")).held_out.tolist() == [1, 0]
+
+
+def test_an_index_has_no_role_and_names_say_which_column_has(load):
+    dataset = load([f"{n},{row}" for n, row in enumerate(ROWS)], ",movieId,userId,y")
+    assert (dataset.encoder.fields.names, dataset.targets[0].name) == (("userId", "movieId"), "y")

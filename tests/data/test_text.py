@@ -4,7 +4,7 @@ import torch
 
 from nnfit import config
 from nnfit.data.text import loading as text
-from nnfit.data.text.tokens import MOST_TOKENS, tokenize
+from nnfit.data.text.tokens import tokenize
 from nnfit.errors import UserError
 from nnfit.evaluation.splits import split
 
@@ -31,17 +31,17 @@ def load(tmp_path):
         ("<pad>", ["<", "pad", ">"]),
         (" \n", []),
         (None, []),
-        ("a " * 1000, ["a"] * MOST_TOKENS),
+        ("a " * 1000, ["a"] * 256),
     ],
     ids=range(9),
 )
 def test_any_script_is_split_into_tokens(sentence, tokens):
-    assert tokenize(pd.Series([sentence])) == [tokens]
+    assert tokenize(pd.Series([sentence]), 256) == [tokens]
 
 
 def test_two_columns_need_no_naming(load):
     dataset = load()
-    assert dataset.columns == [("mood", "target"), ("review", "text")]
+    assert dataset.columns == [("mood", "target: 2 classes (bad, good)"), ("review", "text")]
     assert dataset.targets[0].classes == ("bad", "good")
     assert (dataset.rows.inputs != 0).sum(dim=1).tolist() == [3, 3, 2, 2, 1]
 
@@ -72,7 +72,7 @@ def test_a_test_file_adds_no_words_and_drops_rows_without_a_target(load, tmp_pat
     dataset = load(test_path=str(tmp_path / "test.csv"))
     assert dataset.test.inputs.tolist() == [[1, dataset.encoder.tokens.index("film")]]
     assert dataset.test.targets.tolist() == [[1]]
-    assert "Left out 1 of 2 test rows with no target." in dataset.notes
+    assert "Test file: Left out 1 of 2 rows with no target: 3." in dataset.notes
 
 
 def test_a_file_to_predict_may_hold_the_text_alone(load, tmp_path):
@@ -112,3 +112,19 @@ def test_texts_of_one_group_stay_on_one_side_of_the_split(load):
     assert len(fold.val) == len(ROWS)
     assert len(set((fold.val // len(ROWS)).tolist())) == 1
     assert ("author", "groups the rows") in dataset.columns
+
+
+@pytest.mark.parametrize("header", ["", "review\n"])
+def test_a_text_file_to_predict_is_a_text_per_line(load, tmp_path, header):
+    lines = ["Dull, though fine", "", '"# a fine; film']
+    (tmp_path / "new.txt").write_text(header + "\n".join(lines))
+    (frame,) = load().encoder.read(tmp_path / "new.txt")
+    assert frame.review.tolist() == lines
+
+
+def test_a_text_is_never_cut_in_silence(load, tmp_path):
+    rows = [*ROWS, "bad," + "long " * 300]
+    assert "first 256 tokens of 1 texts" in " ".join(load(rows).notes)
+    assert load(rows, length=400).rows.inputs.shape == (6, 300)
+    (frame,) = load(rows).encoder.read(tmp_path / "reviews.csv")
+    assert "first 256 tokens of 1 texts" in frame.attrs["notes"][-1]

@@ -1,14 +1,9 @@
-import zipfile
-from xml.sax.saxutils import escape
-
+import openpyxl
 import pytest
+import torch
 
-from nnfit.config import Data
+from nnfit.config import Data, Layout
 from nnfit.data.tables import load
-
-MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
-OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-PACKAGE = "http://schemas.openxmlformats.org/package/2006/relationships"
 
 
 @pytest.fixture
@@ -23,49 +18,42 @@ def save(tmp_path):
 
 @pytest.fixture
 def fit(save):
-    """Load a DataFrame, or the text of a file."""
+    """Load a DataFrame, a file, or the text of a file."""
 
     def fit(table, target="y", **options):
-        if isinstance(table, str):
-            return load(Data(name="table", path=str(save(table)), target=target, **options))
-        return load(Data(name="table", target=target, **options), table)
+        if hasattr(table, "columns"):
+            return load(Data(name="table", target=target, **options), table)
+        path = save(table) if isinstance(table, str) else table
+        return load(Data(name="table", path=str(path), target=target, **options))
 
     return fit
 
 
 @pytest.fixture
+def encode(save):
+    """Encode a file, or the text of a file, as `predict` does."""
+
+    def encode(encoder, table, **layout):
+        path = save(table, "new.csv") if isinstance(table, str) else table
+        return torch.cat([encoder.encode(piece) for piece in encoder.read(path, Layout(**layout))])
+
+    return encode
+
+
+@pytest.fixture
 def workbook(tmp_path):
-    """Write the least that makes an .xlsx file, since no dependency writes them."""
+    """Write sheets of rows. `edit` is given the book before it is saved."""
 
-    def cell(value):
-        if isinstance(value, str):
-            return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
-        return "<c/>" if value is None else f"<c><v>{value}</v></c>"
-
-    def links(*targets):
-        body = "".join(
-            f'<Relationship Id="r{n}" Type="{OFFICE}/{kind}" Target="{target}"/>'
-            for n, (kind, target) in enumerate(targets)
-        )
-        return f'<Relationships xmlns="{PACKAGE}">{body}</Relationships>'
-
-    def workbook(**sheets):
-        path = tmp_path / "book.xlsx"
-        with zipfile.ZipFile(path, "w") as book:
-            tabs = "".join(f'<sheet name="{name}" r:id="r{n}"/>' for n, name in enumerate(sheets))
-            book.writestr("_rels/.rels", links(("officeDocument", "xl/workbook.xml")))
-            book.writestr(
-                "xl/workbook.xml",
-                f'<workbook xmlns="{MAIN}" xmlns:r="{OFFICE}"><sheets>{tabs}</sheets></workbook>',
-            )
-            parts = [("worksheet", f"worksheets/{name}.xml") for name in sheets]
-            book.writestr("xl/_rels/workbook.xml.rels", links(*parts))
-            for name, rows in sheets.items():
-                body = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
-                book.writestr(
-                    f"xl/worksheets/{name}.xml",
-                    f'<worksheet xmlns="{MAIN}"><sheetData>{body}</sheetData></worksheet>',
-                )
-        return path
+    def workbook(edit=None, name="book.xlsx", **sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for title, rows in sheets.items():
+            sheet = book.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+        if edit:
+            edit(book)
+        book.save(tmp_path / name)
+        return tmp_path / name
 
     return workbook

@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from itertools import product
 
 import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from msgspec.structs import replace
 from torch.testing import assert_close
 
 from nnfit.data.tables import TableEncoder, scaler
@@ -33,10 +35,6 @@ def data(fit, table):
     return fit(table)
 
 
-def encode(encoder, path):
-    return torch.cat([encoder.encode(piece) for piece in encoder.read(path)])
-
-
 def fitted(data, rows=None):
     module = data.encoder.scaler()
     module.fit(data.rows.inputs, torch.arange(N) if rows is None else rows)
@@ -52,9 +50,9 @@ def fitted(data, rows=None):
         "1.5\tsouth\t1970-01-03\n?\teast\t?\n",
     ],
 )
-def test_rows_to_predict_may_be_saved_in_other_ways(data, save, text):
+def test_rows_to_predict_may_be_saved_in_other_ways(data, encode, text):
     expected = torch.tensor([[1.5, 2, 2], [NAN, 0, NAN]], dtype=torch.float64)
-    assert_close(encode(data.encoder, save(text)), expected, equal_nan=True)
+    assert_close(encode(data.encoder, text), expected, equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -66,20 +64,71 @@ def test_rows_to_predict_may_be_saved_in_other_ways(data, save, text):
         ("1,2\n", "matched by position"),
     ],
 )
-def test_rows_that_cannot_be_encoded_say_why(data, save, text, message):
+def test_rows_that_cannot_be_encoded_say_why(data, encode, text, message):
     with pytest.raises(UserError, match=message):
-        encode(data.encoder, save(text))
+        encode(data.encoder, text)
 
 
-def test_a_headerless_file_without_its_first_column_the_target(fit, save):
+def test_a_headerless_file_without_its_first_column_the_target(fit, encode):
     data = fit("".join(f"{n % 7}.5 {n}.25 {n % 5}\n" for n in range(20)), 1)
-    assert encode(data.encoder, save("3.5 4\n")).tolist() == [[3.5, 4]]
+    assert encode(data.encoder, "3.5 4\n").tolist() == [[3.5, 4]]
 
 
-def test_a_mark_groups_digits_only_if_it_did_in_training(fit, save):
+def test_a_mark_groups_digits_only_if_it_did_in_training(fit, encode):
     rows = "".join(f"{n},5;1.{n * 37:03};{n % 7},25\n" for n in range(20))
     encoder = fit("a;b;y\n" + rows).encoder
-    assert encode(encoder, save("a,b\n1.234,1.234\n")).tolist() == [[1.234, 1234]]
+    assert encode(encoder, "a,b\n1.234,1.234\n").tolist() == [[1.234, 1234]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "count"),
+    [
+        ("north,2,1970-01-02\nTotal,2,1970-01-02\n", 2),
+        ("C,,\nnorth,2,1970-01-02\n", 2),
+        ("north,1,1970-01-02\n,,\n\nnorth,2,1970-01-02\n,,\n", 3),
+    ],
+)
+def test_each_row_in_gives_a_row_out(data, encode, rows, count):
+    assert len(encode(data.encoder, "site,volts,when\n" + rows)) == count
+
+
+def test_predicting_guesses_nothing_and_takes_the_options(data, encode):
+    header = "site;volts;when\n"
+    assert encode(data.encoder, header + "north;-999;1970-01-02\n" * 3)[0, 0] == -999
+    assert encode(data.encoder, header + "north;-999;1970-01-02\n", missing=-999)[0, 0].isnan()
+    rows = header + "north;1,234;01/02/1970\nnorth;1,5;13/02/1970\n"
+    with pytest.raises(UserError, match=r"'1,234'.*data\.decimal"):
+        encode(data.encoder, rows, dayfirst=True)
+    with pytest.raises(UserError, match=r"'01/02/1970'.*data\.dayfirst"):
+        encode(data.encoder, rows, decimal=",")
+    expected = [[1.234, 1, 31], [1.5, 1, 43]]
+    assert encode(data.encoder, rows, decimal=",", dayfirst=True).tolist() == expected
+    assert encode(replace(data.encoder, strict=False), rows).tolist() == expected  # format 1
+
+
+def test_a_dotted_date_has_its_day_first_after_training_on_american_ones(fit, table, encode):
+    encoder = fit(table[["y"]].assign(day=table.when.dt.strftime("%m/%d/%Y"))).encoder
+    assert encode(encoder, "day\n01.02.1970\n01/02/1970\n").flatten().tolist() == [31, 1]
+    with pytest.raises(UserError, match=r"'01/02/1970'.*data\.dayfirst"):
+        encode(encoder, "day\n01/02/1970\n13/02/1970\n")
+
+
+def test_a_percentage_is_the_same_in_text_and_in_a_workbook(fit, encode, workbook):
+    def as_percent(book):
+        for cell in book["s"]["A"][1:]:
+            cell.number_format = "0.0%"
+
+    rows = [["wet", "y"], *([n * 0.07, n % 5 + 0.5] for n in range(9))]
+    text = "wet,y\n" + "".join(f"{7 * n}%,{n % 5}.5\n" for n in range(9))
+    book = workbook(as_percent, s=rows)
+    for data, table in product((fit(text), fit(book)), (text, book)):
+        assert encode(data.encoder, table).flatten().tolist() == list(range(0, 63, 7))
+    with pytest.raises(UserError, match="fraction or a percentage"):
+        encode(fit(text).encoder, "wet\n0.4\n")
+    plain = fit(text.replace("%", "")).encoder
+    with pytest.raises(UserError, match="had no unit"):
+        encode(plain, text)
+    assert encode(replace(plain, strict=False), text)[1, 0] == 7  # format 1 kept no unit
 
 
 def test_an_encoder_is_plain_data(data):
@@ -142,6 +191,6 @@ def test_onnx_runtime_agrees_in_float64(data, monkeypatch):
 
 
 def test_importing_leaves_the_file_readers_for_later():
-    late = "{'chardet', 'clevercsv', 'python_calamine', 'pyarrow.parquet'}"
+    late = "{'chardet', 'clevercsv', 'python_calamine', 'openpyxl', 'pyarrow.parquet'}"
     code = f"import sys, nnfit.data.tables; print(sorted({late} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

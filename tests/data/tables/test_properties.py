@@ -1,13 +1,19 @@
-"""Whatever a file holds, it ends in a table or in a message."""
+"""What holds for every table, whatever its cells, its names and its format."""
 
 import csv
 import io
 
+import numpy as np
+import pandas as pd
+import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from torch.testing import assert_close
 
-from nnfit.data.tables import Layout, read_table
+from nnfit.config import Layout
+from nnfit.data.tables.layout import Hints
+from nnfit.data.tables.reading import read_table
 from nnfit.errors import UserError
 
 seeded = settings(
@@ -31,7 +37,7 @@ def test_any_bytes(tmp_path, content):
     path = tmp_path / "table"
     path.write_bytes(content)
     try:
-        frame = read_table(path, Layout())
+        frame = read_table(path, Layout(), Hints())
     except UserError as error:
         assert str(path) in str(error)
     else:
@@ -60,3 +66,68 @@ def test_any_cells(fit, text):
         scaler = data.encoder.scaler()
         scaler.fit(data.rows.inputs, torch.arange(len(data.rows)))
         assert scaler(data.rows.inputs).isfinite().all() and data.rows.targets.isfinite().all()
+
+
+def drawn(seed, rows=40):
+    """Four columns of kinds drawn at random, with gaps, and a target."""
+    rng = np.random.default_rng(seed)
+    kinds = [
+        rng.uniform(1, 9, rows).round(3),
+        rng.normal(0, 1e4, rows).round(1),
+        rng.integers(0, 900, rows),
+        np.arange(rows),
+        np.where(rng.random(rows) < 0.2, -999, rng.normal(20, 2, rows).round(2)),
+        rng.choice(["north", "south", "Süd", "Total"], rows),
+        rng.choice(["EU", "NA", "US"], rows),
+        rng.choice(["01067", "10115", "80331"], rows),
+        rng.random(rows) < 0.5,
+        pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 9000, rows), unit="h"),
+    ]
+    table = pd.DataFrame(dict(zip("abcd", (kinds[k] for k in rng.permutation(10)), strict=False)))
+    table["d"] = table.d.astype(object).mask(rng.random(rows) < 0.1).infer_objects()
+    targets = [rng.normal(size=rows).round(4), rng.integers(0, 3, rows), rng.random(rows) < 0.5]
+    return table.assign(y=targets[seed % 3])
+
+
+def assert_same(actual, expected):
+    assert_close(actual, expected, rtol=0, atol=1e-9, equal_nan=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_format_encodes_alike(fit, encode, save, workbook, tmp_path, seed):
+    table = drawn(seed)
+    table.to_parquet(tmp_path / "table.parquet")
+    cells = table.astype(object).where(table.notna(), None).to_numpy().tolist()
+    files = [
+        save(table.to_csv(index=False)),
+        save(table.to_json(orient="records", lines=True, date_format="iso"), "table.jsonl"),
+        workbook(s=[list(table), *cells]),
+        tmp_path / "table.parquet",
+    ]
+    expected = fit(table)
+    for path in files:
+        data = fit(path)
+        assert (data.spec, data.columns) == (expected.spec, expected.columns)
+        assert_same(data.rows.targets, expected.rows.targets)
+        assert_same(data.rows.inputs, expected.rows.inputs)
+        assert_same(encode(expected.encoder, path), expected.rows.inputs)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_renaming_a_column_changes_no_value(fit, seed):
+    names = ["id", "NO2", "S", "ID (mm)", "class", "rating", "Sample Number", "index", "date"]
+    table, names = drawn(seed), list(np.random.default_rng(seed).permutation(names)[:5])
+    expected, renamed = fit(table), fit(table.set_axis(names, axis=1).to_csv(index=False), 5)
+    assert_same(renamed.rows.inputs, expected.rows.inputs)
+    assert_same(renamed.rows.targets, expected.rows.targets)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_row_is_read_alike_alone_among_others_and_beside_other_columns(fit, encode, seed):
+    table = drawn(seed)
+    data, rows = fit(table.to_csv(index=False)), table.drop(columns="y")
+    extra = rows.assign(rigs=np.resize(["1,2", "-999", "1.234,5", "13/02/2024"], len(rows)))
+    assert_same(encode(data.encoder, extra.to_csv(index=False, sep=";")), data.rows.inputs)
+    for row in range(0, len(rows), 10):
+        alone = encode(data.encoder, rows[row : row + 1].to_csv(index=False))
+        assert_same(alone, data.rows.inputs[row : row + 1])

@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from nnfit.data.tables.codes import Missing
-from nnfit.data.tables.dates import calendar_kind, day_comes_first, read_dates, read_times
-from nnfit.data.tables.labels import find_levels
-from nnfit.data.tables.numeric import read_numbers
+from nnfit.data.tables import codes, dates, labels
+from nnfit.data.tables.cells import present
+from nnfit.data.tables.numeric import Numerals
 from nnfit.errors import UserError
 
 
@@ -18,24 +17,29 @@ def column(*cells):
     ("cells", "thousands", "expected"),
     [
         (["1.", ".5", "-1E2", "1.234"], None, [1, 0.5, -100, 1.234]),
-        (["1,5", "1,234", "1.234,5", "1.234"], None, [1.5, 1.234, 1234.5, 1234]),
-        (["1,234.5", "1,234", "1,234,567"], None, [1234.5, 1234, 1234567]),
+        (["1,5", "1,234", "1.234,5", "1.234"], ".", [1.5, 1.234, 1234.5, 1234]),
+        (["1,234.5", "1,234", "1,234,567"], ",", [1234.5, 1234, 1234567]),
         (["1,234"], ",", [1234]),
         (["1,234", "1.234"], "", [1.234, 1.234]),
         (["1 234,5", "1'000"], None, [1234.5, 1000]),
         (["−2", "(3)", "4-", "$5", "6 %", "７", "1.5D+01"], None, [-2, -3, -4, 5, 6, 7, 15]),
+        (["32.2 kg", "1e3kg", "-1,5 m/s²", "($4)"], None, [32.2, 1000, -1.5, -4]),
         (["NA", "?", "-", "#DIV/0!", None, "None"], None, [np.nan] * 6),
     ],
 )
 def test_numbers(cells, thousands, expected):
-    values, words = read_numbers(column(*cells), thousands)
+    values, words = Numerals(column(*cells)).read(thousands, ["$", "%", "kg", "m/s2"])
     assert_allclose(values, expected)
     assert not words.any()
 
 
-def test_an_unclear_comma_is_never_guessed():
-    with pytest.raises(UserError, match=r"Row 1, column c: '1,234'.*data\.decimal"):
-        read_numbers(column("12", "1,234"), None)
+def alone(cells):
+    return pd.DataFrame({"c": cells, "y": np.sin(np.arange(len(cells)))})
+
+
+def test_an_unclear_comma_is_never_guessed(fit):
+    with pytest.raises(UserError, match=r"Row 2, column c: '1,234'.*data\.decimal"):
+        fit(alone(["12", "1,234", "13", "14", "15"]))
 
 
 @pytest.mark.parametrize(
@@ -45,30 +49,36 @@ def test_an_unclear_comma_is_never_guessed():
         *("March 15, 2004", "2004-03-15T01:00+01:00", "3/15/2004 12:00 AM", "15/03/2004 0:00"),
     ],
 )
-def test_dates(text):
-    cells = column(text, "NA")
-    assert calendar_kind(cells) == "date"
-    assert_allclose(read_dates(cells, day_comes_first(cells, None))[0], [12492, np.nan])
+def test_dates(fit, text):
+    assert_allclose(fit(alone([text, "NA"] * 3), inputs="c").rows.inputs[:2, 0], [12492, np.nan])
 
 
-def test_an_unclear_order_of_day_and_month_is_never_guessed():
+def test_an_unclear_order_of_day_and_month_is_never_guessed(fit):
     with pytest.raises(UserError, match=r"'01/02/2024'.*data\.dayfirst"):
-        day_comes_first(column("01/01/2024", "01/02/2024"), None)
+        fit(alone(["01/01/2024", "01/02/2024"] * 3))
 
 
 def test_times():
     cells = column("18:00", "18.00.00", "6:00 PM", "12:00:00 am", None)
-    assert calendar_kind(cells) == "time"
-    assert_allclose(read_times(cells)[0], [0.75, 0.75, 0.75, 0, np.nan])
+    assert dates.calendar_kind(cells) == "time"
+    assert_allclose(dates.read_times(present(cells)), [0.75, 0.75, 0.75, 0, np.nan])
 
 
 def test_month_names_alone_are_labels():
-    assert calendar_kind(column("May", "June", "now")) is None
+    assert dates.calendar_kind(column("May", "June", "now")) is None
 
 
-def test_labels_that_differ_only_in_spelling_are_one():
-    cells = column("Yes", "Yes", "yes.", "1", "1", "1.0", "m", "M", "None", "NA")
-    assert find_levels(cells) == ["1", "Yes", "M", "None", "m"]
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        ("Yes Yes yes. 1 1 1.0 m m M None NA", "1 Yes m M None"),
+        ("AaBb AaBb AaBb aabb aabb AABB", "AaBb aabb AABB"),
+        ("1.1 1.10 1.1 1.10 2.50 2.50 2.5", "2.5 1.1 1.10"),
+    ],
+)
+def test_only_a_rare_spelling_is_taken_for_the_usual_one(cells, levels):
+    counts = labels.count_labels(column(*cells.split()))
+    assert labels.find_levels(counts, labels.gap_words(()))[0] == levels.split()
 
 
 RNG = np.random.default_rng(0)
@@ -77,22 +87,24 @@ TAIL = RNG.lognormal(5, 1, 500).round() + 1
 
 
 @pytest.mark.parametrize(
-    ("values", "codes"),
+    ("values", "suspects"),
     [
-        ([*BELL, -999], (-999,)),
-        ([*BELL, 9999, -99, -99], (-99, 9999)),
-        ([*TAIL, *[-200] * 5000], (-200,)),
-        ([*range(18, 90), -1, -1, -1], (-1,)),
-        (range(-200, 1373), ()),
-        ([-200, -100, 0, 100, 200] * 4, ()),
-        ([-1, 0, 1] * 9, ()),
-        ([*TAIL, *[0] * 5000], ()),
-        (np.minimum(TAIL, 999), ()),
-        ([*BELL, -273.15], ()),
+        ([*BELL, -999], [-999]),
+        ([*BELL, 9999, -99, -99], [-99, 9999]),
+        ([*BELL, *[-7999] * 9, *[-6999] * 9], [-7999, -6999]),
+        (np.float32([*BELL, -999.9]), [-999.9]),
+        ([*TAIL, *[-200] * 5000], [-200]),
+        ([*range(18, 90), -1, -1, -1], [-1]),
+        (range(-200, 1373), []),
+        ([-200, -100, 0, 100, 200] * 4, []),
+        ([-1, 0, 1] * 9, []),
+        ([*TAIL, *[0] * 5000], []),
+        (np.minimum(TAIL, 999), []),
+        ([*BELL, -273.15], []),
     ],
 )
-def test_only_a_code_like_value_that_lies_apart_is_missing(values, codes):
-    assert Missing().codes_for(np.array(values, float)) == codes
+def test_only_a_marked_value_that_lies_far_out_is_a_suspect(values, suspects):
+    assert sorted(codes.find_suspects({"c": np.array(values, float)})[0]["c"]) == suspects
 
 
 def beside(cells, mark):
@@ -109,7 +121,7 @@ def test_thousands_with_the_tables_decimal_mark_are_not_taken_for_decimals(
 ):
     table = beside(cells.replace(",", mark).split(), mark)
     with pytest.raises(
-        UserError, match=rf"Row 1, column c: '1\{mark}.00'.*thousands.*data.decimal"
+        UserError, match=rf"Row 2, column c: '1\{mark}.00'.*thousands.*data.decimal"
     ):
         fit(table, target)
 
@@ -132,20 +144,47 @@ def test_a_mark_that_is_clear_or_stated_is_read_alike_to_train_and_predict(
     table = beside(cells.split(), ",")
     dataset = fit(table, decimal=decimal, inputs=("a", "c"))
     assert_allclose(dataset.rows.inputs[:, 1], expected)
-    assert_allclose(dataset.encoder.encode(table[:4])[:, 1], expected[:4])
+    assert_allclose(dataset.encoder.encode(table[1:2])[:, 1], expected[1:2])
 
 
-def test_rows_to_predict_are_checked_for_thousands_too(fit):
-    encoder = fit(beside(["950", "1200", "2340", "870", "12500"], ",")).encoder
-    with pytest.raises(UserError, match="thousands comma"):
-        encoder.encode(beside(["950", "1,200", "2,340"], ","))
+def test_one_grouped_cell_far_down_decides_a_columns_mark(fit):
+    assert fit(alone([*["1,200"] * 2999, "1,500,000"])).rows.inputs[0, 0] == 1200
 
 
-def test_one_cell_far_down_decides_a_columns_mark():
-    values, _ = read_numbers(column(*["1,200"] * 2999, "1,500,000"), ".")
-    assert values[0] == 1200
+@pytest.mark.parametrize("cells", ["1,5 1,200 1,500,000 2 3", "2.829 1.947 1.398 1,5 3.252"])
+def test_a_column_that_uses_marks_both_ways_is_refused(fit, cells):
+    with pytest.raises(UserError, match=r"'(1,200|2\.829)'.*both marks"):
+        fit(alone(cells.split()))
 
 
-def test_a_column_that_uses_a_mark_both_ways_is_refused():
-    with pytest.raises(UserError, match=r"'1,200'.*mixes both marks"):
-        read_numbers(column("1,5", "1,200", "1,500,000"), ".")
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_column_of_lists_rescales_no_other(fit, separator):
+    volts = RNG.uniform(1, 4, 60).round(3)
+    table = alone(np.resize(["1", "2", "1,2", "2,3"], 60)).assign(volts=volts, y=volts[::-1])
+    data = fit(table.to_csv(index=False, sep=separator, float_format="%.3f"))
+    assert_allclose(data.rows.inputs[:, 1], volts)
+
+
+def test_a_unit_in_each_cell(fit, encode):
+    data = fit(alone([f"{n * 1.5} kg" for n in range(9)]))
+    assert data.columns[0] == ("c", "number in kg")
+    assert encode(data.encoder, "c\n2.5 kg\n4\n").flatten().tolist() == [2.5, 4]
+    with pytest.raises(UserError, match=r"'900 g'.*were in kg"):
+        encode(data.encoder, "c\n900 g\n")
+    with pytest.raises(UserError, match="several units: kg, g"):
+        fit(alone(["1.5 kg", "900 g", "2.5 kg", "300 g", "4 kg"]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ("01067 10115 80331", "category"),
+        ("1.1 1.10 1.2 2.1", "category"),
+        ("1A 2A 3A", "category"),
+        ("1 2 3+ 3+", "category"),
+        ("01 02 11 12", "number"),
+        ("1067 10115 80331", "number"),
+    ],
+)
+def test_numerals_are_labels_where_a_number_would_lose_something(fit, cells, kind):
+    assert fit(alone(cells.split() * 6).to_csv(index=False)).encoder.columns[0].kind == kind

@@ -12,8 +12,16 @@ from torch import Tensor
 
 from nnfit import config
 from nnfit.data.dataset import Dataset, Encoder, Rows, Scaler, Store
-from nnfit.data.images.pixels import SUFFIXES, ImageFiles, find_images, is_hidden, survey
+from nnfit.data.images.pixels import (
+    SUFFIXES,
+    ImageFiles,
+    find_files,
+    find_images,
+    is_hidden,
+    survey,
+)
 from nnfit.data.synthetic import draw_shapes
+from nnfit.data.tables.layout import listing
 from nnfit.errors import UserError
 from nnfit.spec import Images, Target
 
@@ -81,6 +89,7 @@ class ImageEncoder(Encoder, frozen=True):
     white: float
     augment: bool
     mirror: bool
+    black: float = 0.0
 
     @property
     def inputs(self) -> Images:
@@ -89,14 +98,17 @@ class ImageEncoder(Encoder, frozen=True):
     def scaler(self) -> ImageScaler:
         return ImageScaler(self.inputs, self.side // 8 if self.augment else 0, self.mirror)
 
-    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[pd.DataFrame]:
+    def read(self, path: Path, layout: config.Layout | None = None) -> Iterator[pd.DataFrame]:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         paths = find_images(path) if path.is_dir() else [path]
         if not paths:
             raise UserError(f"{path} holds no images. These are read: {', '.join(SUFFIXES)}.")
+        notes = passed_over(path, paths)
         for piece in pieces(torch.arange(len(paths)), self.side):
-            yield pd.DataFrame({"path": [str(paths[row]) for row in piece.tolist()]})
+            frame = pd.DataFrame({"path": [str(paths[row]) for row in piece.tolist()]})
+            frame.attrs["notes"] = notes
+            yield frame
 
     def encode(self, frame: pd.DataFrame) -> Tensor:
         if "path" not in frame:
@@ -104,7 +116,7 @@ class ImageEncoder(Encoder, frozen=True):
         return self.files([Path(path) for path in frame["path"]])[torch.arange(len(frame))]
 
     def files(self, paths: list[Path]) -> ImageFiles:
-        return ImageFiles(paths, self.channels, self.side, self.white)
+        return ImageFiles(paths, self.channels, self.side, self.white, self.black)
 
 
 def load(options: config.Data) -> Dataset:
@@ -125,14 +137,15 @@ def load_folder(folder: Path, options: config.Data) -> Dataset:
     if len(classes) < 2:
         raise UserError(f"{folder} has one class, {classes[0]}. Give a folder for each class.")
     paths, labels = labelled(found, classes)
-    test = None
+    test, passed = None, passed_over(folder, paths)
     if options.test_path is not None:
         test_folder = Path(options.test_path).expanduser()
         test = labelled(class_folders(test_folder, "data.test_path"), classes)
+        passed += passed_over(test_folder, test[0])
 
-    median_side, white = survey(paths)
+    median_side, black, white = survey(paths)
     side = options.size or min(max(median_side, SIDES[0]), SIDES[1])
-    store = kept(ImageFiles(paths, 3, side, white))
+    store = kept(ImageFiles(paths, 3, side, white, black))
     # This pass also finds a broken image in a streamed set before training does.
     coloured, asymmetries = False, []
     for piece in pieces(torch.arange(len(paths)), side):
@@ -140,7 +153,7 @@ def load_folder(folder: Path, options: config.Data) -> Dataset:
         coloured |= bool((pixels != pixels[:, :1]).any())
         asymmetries.append(asymmetry(pixels))
     mirror = options.augment and not tells_classes_apart(torch.cat(asymmetries), labels[:, 0])
-    encoder = ImageEncoder(3 if coloured else 1, side, white, options.augment, mirror)
+    encoder = ImageEncoder(3 if coloured else 1, side, white, options.augment, mirror, black)
     if not coloured:
         store = store[:, :1].clone() if isinstance(store, Tensor) else kept(encoder.files(paths))
 
@@ -154,7 +167,7 @@ def load_folder(folder: Path, options: config.Data) -> Dataset:
         (Target("class", classes),),
         Rows(store, labels),
         test=Rows(kept(encoder.files(test[0])), test[1]) if test else None,
-        notes=notes,
+        notes=notes + passed,
     )
 
 
@@ -180,10 +193,19 @@ def class_folders(folder: Path, key: str) -> dict[str, list[Path]]:
     return found
 
 
-def labelled(found: dict[str, list[Path]], classes: tuple[str, ...]) -> tuple[list[Path], Tensor]:
+def passed_over(folder: Path, images: list[Path]) -> list[str]:
+    """A note on the files in `folder` that are not among `images`, if there are any."""
+    others = [path.relative_to(folder) for path in sorted(set(find_files(folder)) - set(images))]
+    note = f"Passed over other files in {folder} ({len(others):,})"
+    return [f"{note}: {listing(others, 5)}."] if others else []
+
+
+def labelled(
+    found: dict[str, list[Path]], classes: tuple[str, ...], key: str = "data.test_path"
+) -> tuple[list[Path], Tensor]:
     """All the files, and their classes' indices as (N, 1)."""
     if strangers := [name for name in found if name not in classes]:
-        raise UserError(f"data.test_path has classes that data.path lacks: {', '.join(strangers)}.")
+        raise UserError(f"{key} has classes that the training images lack: {', '.join(strangers)}.")
     indices = torch.tensor([classes.index(name) for name in found], dtype=torch.float64)
     counts = torch.tensor([len(paths) for paths in found.values()])
     paths = [path for paths in found.values() for path in paths]

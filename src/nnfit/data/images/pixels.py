@@ -14,9 +14,14 @@ from torch import Tensor
 
 from nnfit.errors import UserError
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+SUFFIXES = [".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"]
+SUFFIXES += [".webp", ".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"]
+MOST_PIXELS = 500_000_000
 DEEP_MODES = ("I", "F")  # how Pillow's modes of more than 8 bits begin
 WHITES = (1.0, 255.0, 4095.0, 65535.0)  # floats, then 8, 12 and 16 bits
+
+# Pillow's own limit is below what some phones take. `opened` checks the one above.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
 Result = TypeVar("Result")
 
@@ -29,6 +34,7 @@ class ImageFiles:
     channels: int
     side: int
     white: float  # the value that stands for white in images of more than 8 bits
+    black: float = 0.0
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -48,7 +54,8 @@ class ImageFiles:
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith(DEEP_MODES):
                 # Pillow's own conversion clips at 255 instead of scaling.
-                levels = np.nan_to_num(np.asarray(image) / self.white).clip(0, 1) * 255
+                levels = (np.asarray(image) - self.black) / (self.white - self.black)
+                levels = np.nan_to_num(levels).clip(0, 1) * 255
                 image = Image.fromarray(levels.round().astype(np.uint8))
             if image.has_transparency_data:
                 backdrop = Image.new("RGBA", image.size, "white")
@@ -69,42 +76,50 @@ def with_channels(images: ImageFiles | Tensor, channels: int) -> ImageFiles | Te
     return torch.from_numpy(np.stack(greys)[:, None])  # type: ignore[arg-type]
 
 
-def find_images(folder: Path) -> list[Path]:
-    """The image files in `folder` and below, in order, apart from hidden ones."""
+def find_files(folder: Path) -> list[Path]:
+    """The files in `folder` and below, in order, apart from hidden ones."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(map(is_hidden, path.relative_to(folder).parts))
-        and not path.is_dir()
+        if not any(map(is_hidden, path.relative_to(folder).parts)) and not path.is_dir()
     )
+
+
+def find_images(folder: Path) -> list[Path]:
+    return [path for path in find_files(folder) if path.suffix.lower() in SUFFIXES]
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def survey(paths: Sequence[Path]) -> tuple[int, float]:
-    """The median side of the images, and the white level of those with more than 8 bits."""
+def survey(paths: Sequence[Path]) -> tuple[int, float, float]:
+    """The median side of the images, and black and white in those with more than 8 bits."""
 
-    def measure(path: Path) -> tuple[float, float]:
+    def measure(path: Path) -> tuple[float, float, float]:
         with opened(path) as image:
             deep = image.mode.startswith(DEEP_MODES)
-            peak = np.nan_to_num(np.asarray(image), posinf=0).max() if deep else 0
-            return (image.width * image.height) ** 0.5, float(peak)
+            levels = np.nan_to_num(np.asarray(image if deep else 0), posinf=0, neginf=0)
+            return (image.width * image.height) ** 0.5, float(levels.min()), float(levels.max())
 
-    sides, peaks = zip(*in_threads(measure, paths), strict=True)
-    # Cameras store 12 bits in 16-bit files. Taking 65,535 for white would leave 16 greys.
-    peak = max(peaks) or WHITES[-1]
-    return round(np.median(sides)), next((white for white in WHITES if white >= peak), peak)
+    sides, floors, peaks = zip(*in_threads(measure, paths), strict=True)
+    black = min(*floors, 0.0)
+    peak = max(peaks) if max(peaks) > black else WHITES[-1]
+    # A usual white leaves room for a brighter image later, but must not cost most of the greys.
+    white = next((white for white in WHITES if white / 2 < peak <= white), peak)
+    return round(np.median(sides)), black, white
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise UserError(f"{path} has more than {MOST_PIXELS:,} pixels, the limit.") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"{path} cannot be read as an image: {error}") from None
 
 

@@ -1,5 +1,7 @@
 """The `ratings` source: a table of users, items and what each user made of an item."""
 
+import dataclasses
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,16 +15,23 @@ from torch import Tensor
 from nnfit import config
 from nnfit.data.codes import CodeScaler
 from nnfit.data.dataset import Dataset, Encoder, Scaler, Store
-from nnfit.data.fields import Fields, load_fields
+from nnfit.data.fields import Fields, assign, free_columns, load_fields
 from nnfit.data.synthetic import write_ratings
-from nnfit.data.tables import Layout, find_column, read_table
-from nnfit.data.tables.layout import match_name
-from nnfit.data.tables.reading import stream_table
+from nnfit.data.tables import TableEncoder
+from nnfit.data.tables.cells import Floats, strings
+from nnfit.data.tables.layout import headerless, loosely
+from nnfit.data.tables.reading import read_table, stream_table
+from nnfit.data.tables.survey import Survey
 from nnfit.errors import UserError
-from nnfit.spec import Pairs
+from nnfit.spec import Pairs, Target
 
 UNKNOWN = 0
 MOST_IDENTIFIERS = 1_000_000  # of users, and of items
+USUAL_NAMES = {
+    "user": r"(user|customer|reviewer|member)s?(id|name)?|uid",
+    "item": r"(item|movie|film|product|book|song|game)s?(id)?|iid|isbn|asin",
+    "target": r"(rating|score|star)s?",
+}
 
 
 class RatingsScaler(Scaler):
@@ -58,24 +67,29 @@ class RatingsEncoder(Encoder, frozen=True):
     def scaler(self) -> RatingsScaler:
         return RatingsScaler(self.inputs, rarity=2.0 if self.augment else 0.0)
 
-    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
-        return self.fields.read(path)
+    @property
+    def table(self) -> TableEncoder:
+        return self.fields.table
+
+    def read(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
+        return self.table.read(path, layout)
 
     def encode(self, frame: DataFrame) -> Tensor:
         users, items = self.fields.cells(frame)
         pairs = np.column_stack([to_codes(users, self.users), to_codes(items, self.items)])
         return torch.from_numpy(pairs)
 
-    def read_users(
-        self, path: Path, layout: config.data.Layout | None = None
-    ) -> Iterator[DataFrame]:
+    def read_users(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
         """Like `read`, but the file may also be a bare list of users, with or without a header."""
-        if next(stream_table(path, Layout(sheet=self.fields.sheet))).shape[1] > 1:
-            yield from self.read(path)
+        layout, hints = (
+            layout or config.Layout(),
+            self.table.hints._replace(names=self.fields.names[:1]),
+        )
+        if next(stream_table(path, layout, hints)).shape[1] > 1:
+            yield from self.read(path, layout)
             return
-        frame = read_table(path, Layout(sheet=self.fields.sheet, header=False))
-        has_header = match_name(self.fields.names[0], [str(frame.iloc[0, 0])]) is not None
-        yield frame[int(has_header) :]
+        frame = read_table(path, replace(layout, header=False), hints)
+        yield frame[hints.count_in([str(frame.iloc[0, 0])]) :]
 
     def users_in(self, frame: DataFrame) -> dict[str, int]:
         """Each user that `frame` names, in order, with their code. It needs no other column."""
@@ -90,39 +104,41 @@ class RatingsEncoder(Encoder, frozen=True):
 def load(options: config.Data) -> Dataset:
     if options.task == "classification":
         raise UserError("data.task=classification does not fit ratings, which are numbers.")
-
-    def learn(fields: Fields, frame: DataFrame) -> RatingsEncoder:
-        users, items = map(distinct, fields.cells(frame))
-        return RatingsEncoder(fields, users, items, options.augment)
-
     # Left to itself, the reader could take a few whole stars for classes.
-    return load_fields(replace(options, task="regression"), choose_columns, learn, write_ratings)
+    dataset = load_fields(replace(options, task="regression"), _Ratings, write_ratings)
+    return dataclasses.replace(dataset, identifiers={}, dates={})  # only copies tie ratings
 
 
-def choose_columns(
-    frame: DataFrame, options: config.Data
-) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Roles that the options leave open go to the first free columns, the one of times last."""
-    if frame.shape[1] < 3:
-        raise UserError("The table needs three columns: a user, an item and a rating.")
-    if isinstance(options.target, tuple):
-        raise UserError("data.target takes one column of ratings, not a list.")
-    wanted = {"user": options.user, "item": options.item, "target": options.target}
-    named = {
-        role: find_column(frame, column, f"data.{role}")
-        for role, column in wanted.items()
-        if column is not None
-    }
-    time = None if options.time is None else find_column(frame, options.time, "data.time")
-    in_turn = sorted(frame, key=lambda name: name == time)
-    free = (name for name in in_turn if name not in named.values())
-    user, item, target = (named.get(role) or next(free) for role in wanted)
-    return {"user": user, "item": item}, (target,)
+class _Ratings:
+    """A role that the options leave open goes to a column named for it, or to the next free one."""
+
+    def __init__(self, survey: Survey) -> None:
+        if isinstance(survey.options.target, tuple):
+            raise UserError("data.target takes one column of ratings, not a list.")
+        roles = {role: name for role in USUAL_NAMES for name in survey.named(role)}
+        index = None if headerless(list(survey.frame)) else r"column_1|Unnamed: 0"
+        free = [name for name in free_columns(survey) if not (index and re.fullmatch(index, name))]
+        for by_name in (True, False):
+            for role, usual in USUAL_NAMES.items():
+                fitting = (
+                    name for name in free if not by_name or re.fullmatch(usual, loosely(name))
+                )
+                if name := next((name for name in fitting if name not in roles.values()), None):
+                    roles.setdefault(role, name)
+        if len(roles) < 3:
+            raise UserError("The table needs three columns: a user, an item and a rating.")
+        self.survey, self.targets = survey, [roles["target"]]
+        self.fields = assign(survey, {role: roles[role] for role in ("user", "item")}, self.targets)
+
+    def encode(self, targets: tuple[Target, ...], answers: Floats) -> tuple[RatingsEncoder, Tensor]:
+        users, items = map(distinct, self.fields.cells(self.survey.frame))
+        encoder = RatingsEncoder(self.fields, users, items, self.survey.options.augment)
+        return encoder, encoder.encode(self.survey.frame)
 
 
 def identifiers(cells: Series) -> Series:
     """Cells as exact text, except that 7.0 is 7: one gap makes floats of a column of integers."""
-    return cells.astype("str").str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    return strings(cells).str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
 
 def distinct(cells: Series) -> tuple[str, ...]:

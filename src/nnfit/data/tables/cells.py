@@ -1,7 +1,6 @@
 """What all kinds of cell share: their text, the spellings of a gap, and how a bad one is named."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -37,16 +36,19 @@ def looks_like_value(cell: str) -> bool:
     return len(cell) < 64 and _VALUE.fullmatch(cell) is not None
 
 
-def plain(text: str) -> str:
-    """Without the differences that nobody sees: spacing, width, how an accent is stored."""
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+def strings(cells: Series) -> Series:
+    """Cells of any type as text, with NaN for an empty one."""
+    if cells.dtype == object:
+        cells = cells.map(_string, na_action="ignore")
+    return cells.astype("str")
 
 
 def present(cells: Series, missing: Collection[str] = ()) -> Series:
-    """Text that is to be read as values, with NaN for every spelling of a gap."""
-    text = cells.astype("str").str.normalize("NFKD").str.strip()
-    gaps = NO_VALUE | {word.casefold() for word in missing}
-    return text.mask(text.str.lower().isin(gaps))
+    """Cells that are to be read as values, with NaN for every spelling of a gap."""
+    if cells.dtype.kind == "M":
+        return cells
+    text = strings(cells).str.normalize("NFKD").str.strip()
+    return text.mask(text.str.lower().isin(NO_VALUE | {word.casefold() for word in missing}))
 
 
 def refuse(cells: Series, bad: Mask, problem: str) -> None:
@@ -62,3 +64,7 @@ def sample(cells: Series, size: int = 1000) -> Series:
     """Filled cells from all along the column."""
     cells = cells.dropna()
     return cells.iloc[:: len(cells) // size + 1]
+
+
+def _string(cell: object) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)

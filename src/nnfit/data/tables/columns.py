@@ -1,123 +1,91 @@
-"""One input column: telling its kind from the training cells, and reading any cells as that."""
+"""One column: what training learned of it, and reading any cells as that."""
 
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from msgspec import Struct
-from msgspec.structs import replace
-from pandas import DataFrame, Series
-from pandas.api import types
+from pandas import Series
 
-from nnfit import config
-from nnfit.data.tables import dates, labels, numeric
-from nnfit.data.tables.cells import Floats, refuse
-from nnfit.data.tables.layout import find_column
-from nnfit.errors import UserError
+from nnfit.config import Layout
+from nnfit.data.tables import dates, labels
+from nnfit.data.tables.cells import Floats, present, refuse, strings
+from nnfit.data.tables.codes import holding, stated_codes
+from nnfit.data.tables.layout import several
+from nnfit.data.tables.numeric import CURRENCIES, MARK_NAMES, OTHER, Numerals
 
-Kind = Literal["number", "category", "date", "time"]
-
-MAX_LEVELS = 1_000
+Kind = Literal["number", "category", "date", "time", "word"]
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
+    """A cell is read by what this holds and what the user says. Other cells can only object."""
+
     name: str
     kind: Kind
-    levels: tuple[str, ...] = ()  # of a category; the first has code 1
+    levels: tuple[str, ...] = ()  # of a category, the first with code 1; or the one word looked for
     gaps: bool = False  # whether the training table had any
     missing: tuple[str, ...] = ()  # words that stand for a gap
     codes: tuple[float, ...] = ()  # numbers that stand for a gap
-    thousands: str | None = None  # as `read_numbers` takes it
+    thousands: str | None = None  # the mark that groups digits; "" if none does beside 1,5
     dayfirst: bool | None = None
     periods: tuple[float, ...] = ()  # cycles of a date or time, in days
-    settled: bool = False  # `thousands` holds even where the rest of a table suggests otherwise
+    settled: bool = False  # whether its decimal mark is its own, and not the table's
     trend: bool = True  # whether a date itself is an input, beside its cycles
     unit: str = ""  # as written beside its numbers
+    dotted: bool = False  # whether 01.02.2024 had the month first
 
     @property
     def size(self) -> int:
         """A category's codes inside a network: unseen, each level, and then a gap."""
         return 1 + len(self.levels) + self.gaps
 
-    def read(self, cells: Series, thousands: str | None = None) -> Floats:
-        """Encode the cells, given the `thousands_mark` of the table that they come from."""
+    def read(self, cells: Series, layout: Layout, decimal: str = "") -> Floats:
+        """Encode the cells. `decimal` is the mark that their table's other numbers show."""
+        missing = (*self.missing, *map(str, several(layout.missing)))
         if self.kind == "category":
-            return labels.read_labels(cells, self.levels, self.missing) + 1
+            return labels.read_labels(cells, self.levels, missing) + 1
         if self.kind == "number":
-            own = self.thousands
-            if self.settled and own and cells.astype("str").str.contains(own, regex=False).any():
-                thousands = own
-            values, words = numeric.read_numbers(cells, thousands or own, self.missing)
-            numeric.refuse_words(cells, words)
-            if not self.settled:
-                numeric.refuse_doubtful(cells, values)
-            return np.where(np.isin(values, self.codes), np.nan, values) if self.codes else values
+            values = self._numbers(Numerals(cells, missing), layout.decimal, decimal)
+            return np.where(holding(values, (*self.codes, *stated_codes(missing))), np.nan, values)
+        text = present(cells, missing)
         if self.kind == "date":
-            dayfirst = dates.day_comes_first(cells, self.dayfirst)
-            values, words = dates.read_dates(cells, dayfirst, self.missing)
-        else:
-            values, words = dates.read_times(cells, self.missing)
-        example = "2024-01-31" if self.kind == "date" else "13:45:00"
-        refuse(cells, words, f"is not a {self.kind}. Write it like {example}, or leave it empty.")
+            return self.dates_among(text, dates.read_dates(text), layout.dayfirst)
+        values = dates.read_times(strings(text))
+        refuse(text, text.notna().to_numpy() & np.isnan(values), "is not a time like 13:45:00.")
+        return values
+
+    def dates_among(self, text: Series, readings: Floats, said: bool | None) -> Floats:
+        """A date such as 13/02/2024 shows its own order. Any other has that of training."""
+        order = np.full(len(text), bool(self.dayfirst if said is None else said))
+        if said is None and (unclear := dates.unclear(readings)).any():
+            dots = text.str.match(dates.DOTTED).to_numpy(bool) & (not self.dotted)
+            order |= dots
+            shown = dates.day_comes_first(readings[:, ~dots])
+            if self.dayfirst is None or shown not in (None, self.dayfirst):
+                fix = "Add data.dayfirst=true or data.dayfirst=false, or write it as 2024-01-31."
+                refuse(text, unclear & ~dots, f"may have the day or the month first. {fix}")
+        usual, other = np.where(order, readings[::-1], readings)
+        values = np.where(np.isnan(usual), other, usual)
+        refuse(text, text.notna().to_numpy() & np.isnan(values), "is not a date like 2024-01-31.")
         return values
 
     def describe(self, values: Floats) -> str:
         kind = {"category": f"category of {len(self.levels):,}", "time": "time of day"}
+        unit = f" in {self.unit}" if self.unit else ""
+        marks = f" with thousands {MARK_NAMES[self.thousands]}s" if self.thousands else ""
         gaps = f", {np.isnan(values).sum():,} missing" if self.gaps else ""
-        return kind.get(self.kind, self.kind) + gaps
+        return kind.get(self.kind, self.kind) + unit + marks + gaps
 
-
-def stated_types(frame: DataFrame, options: config.Data) -> dict[str, config.ColumnKind]:
-    return {find_column(frame, name, "data.types"): kind for name, kind in options.types.items()}
-
-
-def find_kind(
-    cells: Series, stated: config.ColumnKind | None, missing: tuple[str, ...] = ()
-) -> Kind:
-    """What the cells mostly hold. A "number" may still turn out to be a category."""
-    if stated == "date" or (stated is None and types.is_datetime64_any_dtype(cells)):
-        return dates.calendar_kind(cells, missing, least=0) or "date"
-    if stated is not None:
-        return "category" if stated == "text" else stated
-    if types.is_bool_dtype(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
-        return "category"
-    if types.is_numeric_dtype(cells) or numeric.number_share(cells, missing) >= 0.5:
-        return "number"
-    return dates.calendar_kind(cells, missing) or "category"
-
-
-def read_measurements(
-    cells: Series, thousands: str | None, missing: tuple[str, ...], stated: bool, handle: str
-) -> Floats | None:
-    """The values of a column of mostly numbers, or None if it holds labels such as 1, 2, 3+."""
-    values, words = numeric.read_numbers(cells, thousands, missing)
-    if stated:
-        numeric.refuse_words(cells, words)
-    elif numeric.has_stray_words(cells, values, words):
-        labelled = f"If the column holds labels, add +data.types.{handle}=category."
-        numeric.refuse_words(cells, words, labelled)
-    return None if words.any() else values
-
-
-def learn_category(cells: Series, missing: tuple[str, ...]) -> Column:
-    levels = labels.find_levels(cells, missing)[:MAX_LEVELS]
-    return Column(str(cells.name), "category", labels.in_order(levels), missing=missing)
-
-
-def learn_number(cells: Series, thousands: str | None, missing: tuple[str, ...]) -> Column:
-    # A file to predict may use the other decimal mark. Where its cells do not show that, a mark
-    # groups digits only if it did so in training.
-    thousands = numeric.grouping_mark(cells, thousands) or ("" if thousands == "." else None)
-    return Column(str(cells.name), "number", missing=missing, thousands=thousands)
-
-
-def learn_calendar(
-    cells: Series, kind: Kind, dayfirst: bool | None, missing: tuple[str, ...]
-) -> Column:
-    column = Column(str(cells.name), kind, missing=missing)
-    if kind == "time":
-        return column
-    found = dates.day_comes_first(cells, dayfirst)
-    if dayfirst is not None and found != dayfirst:
-        raise UserError(f"The dates in column {cells.name} contradict data.dayfirst={dayfirst}.")
-    return replace(column, dayfirst=found)
+    def _numbers(self, numerals: Numerals, said: str | None, table: str) -> Floats:
+        if said is None and self.thousands is None:
+            numerals.refuse_unclear(",")
+        if said is None and ("," in numerals.marks + table or self.thousands == "."):
+            for shown in numerals.decimals or ("" if self.settled else table):
+                for mark in (m for m in ",." if (m == self.thousands) == (m == shown)):
+                    numerals.refuse_unclear(mark, ", as the file is not written as in training")
+        units = [self.unit] if self.unit else CURRENCIES
+        values, words = numerals.read(OTHER[said] if said else self.thousands, units)
+        had = f"were in {self.unit}" if self.unit else "had no unit"
+        numerals.refuse_words(words, f"The training rows {had}." if len(numerals.units) else "")
+        if self.unit == "%":
+            numerals.refuse_fractions(values)
+        return values

@@ -8,83 +8,79 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from pandas import DataFrame, RangeIndex
 
+from nnfit.config import Layout
 from nnfit.data.tables import limits
 from nnfit.data.tables.cells import looks_like_value
-from nnfit.data.tables.layout import Layout
-from nnfit.data.tables.structure import HEAD, Row, Structure, find_structure
+from nnfit.data.tables.layout import Hints
+from nnfit.data.tables.structure import Row, Structure, find_structure, head_length
 from nnfit.errors import UserError
 
 BLOCK = 1 << 23  # characters parsed at a time
 ONE_COLUMN = "\x1f"  # a separator that no text holds
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def stream_text(path: Path, layout: Layout) -> Iterator[DataFrame]:
-    import chardet
-
-    with pa.input_stream(path) as raw:
-        encoding = layout.encoding or chardet.detect(raw.read(200_000))["encoding"]
-    if encoding == "ascii":  # so far; the rest of the file has not been seen
-        encoding = "utf-8"
-    if encoding is None:
-        raise UserError("It is not text, a workbook or Parquet. If it is text, set data.encoding.")
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
-            yield from _stream(_blocks(file), layout)
-    except (UnicodeError, LookupError) as error:
-        raise UserError(
-            f"It cannot be read as {encoding} ({error}). Name its encoding, as in "
-            "data.encoding=cp1252, or save it as UTF-8."
-        ) from None
-
-
-def count_lines(path: Path) -> int:
-    """Count no further than the limit on rows, and hold no more than a block."""
-    lines = 0
-    with pa.input_stream(path) as raw:
-        while lines <= limits.MAX_ROWS + HEAD and (block := raw.read(BLOCK)):
-            lines += block.count(b"\n")
-    return lines
-
-
-def _stream(blocks: Iterator[str], layout: Layout) -> Iterator[DataFrame]:
-    first = next(blocks, "").removeprefix("\ufeff")
-    lines = list(islice(io.StringIO(first), HEAD))
-    separator = _separator(lines, layout)
-    structure = find_structure(dict(_records(lines, 1, separator)), layout, separator)
+def stream_text(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFrame]:
+    encoding = encoding_of(path, layout, hints)
+    rest = blocks(path, encoding)
+    first = next(rest, "")
+    lines = list(islice(io.StringIO(first), head_length(layout)))
+    separator = _separator(lines, layout, hints)
+    structure = find_structure(dict(_records(lines, 1, separator)), layout, hints, separator)
+    if not (layout.encoding or encoding.lower().startswith("utf")):
+        structure.notes.append(f"Read the text as {encoding}. data.encoding names another.")
     body = "".join(first.split("\n", structure.start - 1)[structure.start - 1 :])
 
     def pieces() -> Iterator[DataFrame]:
         start = structure.start
-        for block in filter(None, chain([body], blocks)):
+        for block in filter(None, chain([body], rest)):
             yield _parse(block, start, separator, structure)
             start += block.count("\n")
 
-    return structure.tidy(pieces())
+    for piece in structure.tidy(pieces()):
+        piece.attrs["separator"] = separator
+        yield piece
 
 
-def _blocks(file: TextIO) -> Iterator[str]:
+def encoding_of(path: Path, layout: Layout, hints: Hints) -> str:
+    """Short files fit most one-byte encodings, so only one of those is a candidate."""
+    import chardet
+
+    with pa.input_stream(path) as raw:
+        candidates = ["ascii", *UNICODE, hints.encoding or "cp1252"]
+        found = chardet.detect(raw.read(200_000), include_encodings=candidates)["encoding"]
+    return layout.encoding or ("utf-8" if found in (None, "ascii") else str(found))  # so far
+
+
+def blocks(path: Path, encoding: str) -> Iterator[str]:
     """Runs of whole lines that do not end inside a quoted cell."""
-    while block := file.read(BLOCK):
-        rest = [file.readline(limits.MAX_LINE)]
-        if len(rest[0]) == limits.MAX_LINE:
-            raise UserError(f"A line is longer than the limit of {limits.MAX_LINE:,} characters.")
-        quotes = block.count('"') + rest[0].count('"')
-        while quotes % 2 and len(rest) < 1000:  # a stray quote is never closed
-            rest.append(file.readline(limits.MAX_LINE))
-            quotes += rest[-1].count('"')
-        block = "".join([block, *rest]).replace("\0", "").removesuffix("\x1a")
-        yield block if block.endswith("\n") else block + "\n"
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
+            while block := file.read(BLOCK).removeprefix("\ufeff"):
+                rest = [file.readline(limits.MAX_LINE)]
+                if len(rest[0]) == limits.MAX_LINE:
+                    raise UserError(f"A line has more than {limits.MAX_LINE:,} characters.")
+                quotes = block.count('"') + rest[0].count('"')
+                while quotes % 2 and len(rest) < 1000:  # a stray quote is never closed
+                    rest.append(file.readline(limits.MAX_LINE))
+                    quotes += rest[-1].count('"')
+                block = "".join([block, *rest]).replace("\0", "").removesuffix("\x1a")
+                yield block if block.endswith("\n") else block + "\n"
+    except (UnicodeError, LookupError) as error:
+        raise UserError(
+            f"It cannot be read as {encoding} text ({error}). Name its encoding, as in "
+            "data.encoding=cp1252, or save it as UTF-8."
+        ) from None
 
 
-def _separator(lines: list[str], layout: Layout) -> str:
+def _separator(lines: list[str], layout: Layout, hints: Hints) -> str:
     if layout.separator is not None:
         separator = _SPELLED.get(layout.separator, layout.separator)
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -100,9 +96,17 @@ def _separator(lines: list[str], layout: Layout) -> str:
     lines = [line for line in lines if line.strip()]
     sample = [line[:1000].strip(" \n") + "\n" for line in lines[-30:]]  # titles lie further up
     dialect = Detector().detect("".join(sample), delimiters=",;\t| ") if sample else None
-    found = [dialect.delimiter] if dialect and dialect.delimiter else []
-    for separator in dict.fromkeys([*found, "\t", ";", ",", "|", " "]):
-        rows = [row for _, row in _records(lines, 1, separator)]
+    found = [
+        _SPELLED.get(hints.separator or "", hints.separator),
+        getattr(dialect, "delimiter", ""),
+    ]
+    tables = {
+        separator: [row for _, row in _records(lines, 1, separator)]
+        for separator in filter(None, [*found, "\t", ";", ",", "|", " ", ONE_COLUMN])
+    }
+    if lines and hints.count_in(tables[ONE_COLUMN][0]) and "\t" not in lines[-1]:
+        return ONE_COLUMN  # the first line is a name, whatever the others hold
+    for separator, rows in tables.items():
         if separator == "\t" and _is_aligned(rows):
             return " "
         if _splits(rows, separator) and not (separator == "," and _is_decimal(lines, layout)):
@@ -119,7 +123,7 @@ def _splits(rows: list[Row], separator: str) -> bool:
         return False  # the spaces only follow another separator
     width, count = Counter(map(len, later)).most_common(1)[0]
     one_name = len(rows[0]) == 1 and looks_like_value(" ".join(later[0])) and ":" in later[0][-1]
-    has_values = any(looks_like_value(cell) for cell in later[0])
+    has_values = any(looks_like_value(cell) for cell in later[-1])
     regular = count >= 0.6 * len(later) if has_values else {len(row) for row in rows} == {width}
     return width > 1 and regular and not one_name
 
@@ -145,43 +149,54 @@ def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int
     while done < len(lines):
         offset, rest = done, map(lines.__getitem__, range(done, len(lines)))
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
-        try:
+        with suppress(csv.Error):
             for cells in reader:
+                if _are_rows(lines[done : offset + reader.line_num], separator, len(cells)):
+                    break
                 yield start + done, [cell.strip() for cell in cells]
                 done = offset + reader.line_num
-        except csv.Error:  # a stray quote is part of the text, and must not swallow later rows
+        if done < len(lines):  # a stray quote is part of the text, and must not swallow later rows
             yield start + done, [cell.strip() for cell in lines[done].split(separator)]
             done += 1
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether lines that quotes join are each a whole row. Prose has commas, so it takes more."""
+    enough = len(lines) > (3 if separator in ", " else 1) and width > 1
+    return enough and all(line.count(separator) == width - 1 for line in lines if line.strip())
 
 
 def _parse(block: str, start: int, separator: str, structure: Structure) -> DataFrame:
     """Arrow parses a block of regular rows. Python's reader, which is slower, takes the others."""
     if separator == " ":
         block = "".join(" ".join(line.split()) + "\n" for line in io.StringIO(block))
+    names, width = structure.names[: structure.width], len(structure.names)
     if separator == " " or f'{separator} "' not in block:
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block.encode()),
-                pyarrow.csv.ReadOptions(column_names=structure.names, block_size=8 * BLOCK),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=8 * BLOCK),
                 pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(structure.names, pa.large_string()),
                     null_values=[""],
                     strings_can_be_null=True,
+                    include_columns=structure.names,
+                    include_missing_columns=True,
                 ),
             )
             if len(table) == block.count("\n"):
                 if any(space in block for space in {" ", "\t"} - {separator}):
                     table = pa.table([_trim(cells) for cells in table.columns], structure.names)
-                return table.to_pandas().set_axis(RangeIndex(start, start + len(table)))
-    records = dict(_records(list(io.StringIO(block)), start, separator))
-    width = len(structure.names)
-    for number, row in records.items():
-        if len(row) != width:
-            records[number] = _pad(row, width, number, separator)
-    return DataFrame(records.values(), list(records), structure.names, dtype="str").replace(
-        "", None
-    )
+                frame = table.to_pandas().set_axis(RangeIndex(start, start + len(table)))
+                # An empty line is a row only where a row of gaps would have no separator.
+                if width > 1 and table.column(0).null_count:
+                    return frame[list(map(bool, block.split("\n")[:-1]))]
+                return frame
+    records = _records(list(io.StringIO(block)), start, separator)
+    filled = ((n, row) for n, row in records if any(row) or row[1:] or width == 1)
+    rows = {number: _pad(row, number, structure, separator) for number, row in filled}
+    return DataFrame(rows.values(), list(rows), structure.names, dtype="str").replace("", None)
 
 
 def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -189,11 +204,12 @@ def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
-def _pad(row: Row, width: int, number: int, separator: str) -> Row:
-    if row and re.match(r"#( |$)", row[0]):
-        return [""] * width
+def _pad(row: Row, number: int, structure: Structure, separator: str) -> Row:
+    width = len(structure.names)
+    if len(row) != width and row and re.match(r"#( |$)", row[0]):
+        row = ["# a comment"]
     # Between spaces, nothing shows which of a short row's cells is the absent one.
-    short = separator == " " and len(row) < width and any(map(looks_like_value, row))
+    short = separator == " " and len(row) < structure.width and any(map(looks_like_value, row))
     if short or any(row[width:]):
         raise UserError(
             f"Row {number} has {len(row)} cells, but the table has {width} columns. Put quotes "

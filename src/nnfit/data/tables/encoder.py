@@ -1,22 +1,27 @@
 """A table's rows -> numbers in the user's own units, by what was learned of its columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 from msgspec.structs import replace
-from pandas import DataFrame
+from pandas import DataFrame, Series
 from torch import Tensor
 
-from nnfit import config
+from nnfit.config import Layout
 from nnfit.data.dataset import Encoder
+from nnfit.data.tables import dates
+from nnfit.data.tables.cells import Floats, present, sample, strings
 from nnfit.data.tables.columns import Column
-from nnfit.data.tables.layout import Layout, headerless, listing, match_name, with_text_names
-from nnfit.data.tables.numeric import thousands_mark
+from nnfit.data.tables.layout import Hints, headerless, listing, match_name, with_text_names
+from nnfit.data.tables.numeric import Numerals, Percent
 from nnfit.data.tables.reading import stream_table
 from nnfit.data.tables.scaler import TableScaler
+from nnfit.data.text import words
 from nnfit.errors import UserError
 from nnfit.spec import Tabular
 
@@ -26,7 +31,11 @@ class TableEncoder(Encoder, frozen=True):
     header: tuple[str, ...] = ()  # every column of the training table, to match by position
     targets: tuple[str, ...] = ()
     standardize: bool = True
+    # What the user said of the training file. A later file may differ.
     sheet: str | int | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    strict: bool = False  # format 1 was not: it let a file's other rows settle an unclear cell
 
     @property
     def inputs(self) -> Tabular:
@@ -44,6 +53,14 @@ class TableEncoder(Encoder, frozen=True):
     def kinds(self) -> list[tuple[str, str]]:
         return [(column.name, column.kind) for column in self.columns]
 
+    @property
+    def table(self) -> Self:
+        return self
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(tuple(dict(self.kinds)), self.sheet, self.separator, self.encoding)
+
     def without_trend(self, name: str) -> Self:
         columns = (replace(c, trend=False) if c.name == name else c for c in self.columns)
         return replace(self, columns=tuple(columns))
@@ -51,35 +68,46 @@ class TableEncoder(Encoder, frozen=True):
     def scaler(self) -> TableScaler:
         return TableScaler(self.columns, self.standardize)
 
-    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
-        # Among labels alone, nothing would tell a first row from a header.
-        only_labels = all(column.kind == "category" for column in self.columns)
-        header = False if only_labels and headerless(self.header) else None
-        return stream_table(path, Layout(sheet=self.sheet, header=header, names=self.header))
+    def read(self, path: Path, layout: Layout | None = None) -> Iterator[DataFrame]:
+        return stream_table(path, self.layout_for(layout or Layout()), self.hints)
 
     def encode(self, frame: DataFrame) -> Tensor:
         """(N, C) float64, with NaN for a gap.
 
         A date is in days since 1970, and a time of day is a share of a day. A category is 0 for
-        an unseen level, or else its position in `levels`, counted from 1.
+        an unseen level, or else its position in `levels`, counted from 1. A word is 1 or 0.
         """
+        layout, cells = frame.attrs.get("layout", Layout()), self.cells(frame, self.hints.names)
+        shared = [
+            sample(cells[c.name], 200) for c in self.columns if c.kind == "number" and not c.settled
+        ]
+        text = [strings(some) for some in shared if some.dtype.kind == "O"]
+        decimal = Numerals(pd.concat(text)).decimals if text else ""
+        decimal, blocks = decimal if len(decimal) == 1 else "", []
+        for name, group in groupby(self.columns, lambda column: column.name):
+            if (columns := list(group))[0].kind == "word":
+                blocks.append(words.read_words(cells[name], [c.levels[0] for c in columns]))
+            else:
+                read = Column.read if self.strict else _read_as_format_1
+                blocks.append(read(columns[0], cells[name], layout, decimal))
+        return torch.from_numpy(np.column_stack(blocks))
+
+    def cells(self, frame: DataFrame, names: Sequence[str]) -> dict[str, Series]:
+        """The columns of a later table that have these names of the training table."""
         frame = self.named(frame)
-        names = list(frame)
-        found = {column.name: match_name(column.name, names) for column in self.columns}
+        frame.attrs, header = {}, list(frame)
+        found = {name: match_name(name, header) for name in names}
         if absent := [name for name, match in found.items() if match is None]:
             raise UserError(
                 f"The model needs columns that the table lacks: {listing(absent)}. "
-                f"The table has: {listing(names)}."
+                f"The table has: {listing(header)}."
             )
-        thousands = thousands_mark(frame)
-        values = [column.read(frame[found[column.name]], thousands) for column in self.columns]
-        return torch.from_numpy(np.column_stack(values))
+        return {name: frame[match] for name, match in found.items()}
 
     def named(self, frame: DataFrame) -> DataFrame:
         """Where either table has no header, give `frame` the training names by position."""
         frame = with_text_names(frame)
-        names = list(frame)
-        inputs = [column.name for column in self.columns]
+        names, inputs = list(frame), list(dict(self.kinds))
         unnamed = headerless(self.header) and not set(inputs) & set(names)
         if not headerless(names) and not unnamed:
             return frame
@@ -92,3 +120,21 @@ class TableEncoder(Encoder, frozen=True):
             f"It needs these {len(untargeted)}, or all of the training table's: "
             f"{listing(untargeted)}."
         )
+
+    def layout_for(self, layout: Layout) -> Layout:
+        """Among labels alone, nothing would tell a first row from a header."""
+        unsure = layout.header is None and {kind for _, kind in self.kinds} == {"category"}
+        return replace(layout, header=False) if unsure and headerless(self.header) else layout
+
+
+def _read_as_format_1(column: Column, cells: Series, layout: Layout, decimal: str) -> Floats:
+    """It took marks and the order of dates from the file, and a percentage as it was stored."""
+    if column.kind == "date" and layout.dayfirst is None:
+        layout = replace(layout, dayfirst=dates.day_comes_first(dates.read_dates(present(cells))))
+    if column.kind == "number" and cells.dtype.kind == "O":
+        if (numerals := Numerals(sample(cells))).plain is None:
+            cells = cells.map(lambda cell: float(cell) if isinstance(cell, Percent) else cell)
+            cells = cells.replace(r" ?% ?", "", regex=True)
+        own = numerals.decimals or ("" if column.settled else decimal)
+        layout = replace(layout, decimal=layout.decimal or (own if own in (",", ".") else None))
+    return column.read(cells, layout)

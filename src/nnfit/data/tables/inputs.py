@@ -1,164 +1,142 @@
 """Which columns of a training table become inputs, and as what."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import re
 
 import numpy as np
 from msgspec.structs import replace
 from pandas import DataFrame, Series
+from pandas.api.types import is_list_like
 
-from nnfit import config
-from nnfit.data.tables import columns, dates, numeric, screening
-from nnfit.data.tables.cells import Floats, Mask
-from nnfit.data.tables.codes import Missing
+from nnfit.data.tables import dates, labels, screening
+from nnfit.data.tables.cells import Floats, sample, strings
 from nnfit.data.tables.columns import Column
-from nnfit.data.tables.layout import find_column, handle, headerless, several
+from nnfit.data.tables.encoder import TableEncoder
+from nnfit.data.tables.layout import handle, headerless, listing
+from nnfit.data.tables.survey import Survey
+from nnfit.data.tables.targets import indicators, target_names
+from nnfit.data.text import words
+from nnfit.errors import UserError
 from nnfit.spec import Target
 
+SAMPLE = 20_000  # rows that a comparison with the target looks at
 
-@dataclass
+
 class Inputs:
-    """The columns still in use with their encoded cells, and why each other one is not."""
+    """A table's `Roles`: every column is an input, unless the user or its cells say otherwise."""
 
-    frame: DataFrame
-    options: config.Data
-    missing: Missing
-    columns: dict[str, Column] = field(default_factory=dict)
-    values: dict[str, Floats] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.targets, chosen = survey, target_names(survey), survey.named("inputs")
+        self.texts: list[str] = []
+        self.wanted = {*chosen, *survey.types}  # never left out by a rule
+        roles = {name: "groups the rows" for name in survey.named("group") if name not in chosen}
+        roles |= dict.fromkeys(survey.named("weight"), "weighs the rows")
+        roles |= dict.fromkeys(survey.named("drop"), "left out by data.drop")
+        for name in (name for name in survey.frame if name not in self.targets):
+            if name in roles or (chosen and name not in self.wanted):
+                survey.taken[name] = roles.get(name, "left out: not in data.inputs")
+            elif any(map(is_list_like, sample(survey.frame[name], 20))):
+                survey.taken[name] = "left out: holds lists or records"
+            elif not survey.read(name, survey.types.get(name)):
+                self._read_labels(name, strings(survey.frame[name]))
 
-    def __post_init__(self) -> None:
-        self.types = columns.stated_types(self.frame, self.options)
-        self.chosen = self._named("inputs")
-        self.wanted = self.chosen | set(self.types)  # never left out by a rule
-        self.thousands = numeric.thousands_mark(self.frame, self.options.decimal)
-
-    def read(self, targets: list[str]) -> None:
-        """Encode every candidate, and learn the table's missing-value codes."""
-        dropped, groups = self._named("drop"), self._named("group")
-        for name in (name for name in self.frame if name not in targets):
-            if name in dropped:
-                self.left_out[name] = "left out by data.drop"
-            elif name in self._named("weight"):
-                self.left_out[name] = "weighs the rows"
-            elif name in groups and name not in self.chosen:
-                self.left_out[name] = "groups the rows"
-            elif self.chosen and name not in self.wanted:
-                self.left_out[name] = "left out: not in data.inputs"
-            else:
-                self._read(name)
-        numbers = [name for name, column in self.columns.items() if column.kind == "number"]
-        answers = [numeric.read_numbers(self.frame[name], self.thousands or "") for name in targets]
-        self.missing = self.missing.learning(
-            [*(self.values[name] for name in numbers), *(values for values, _ in answers)]
-        )
-        codes, notes = self.missing.mask_({name: self.values[name] for name in numbers})
-        self.notes += notes
-        for name in numbers:
-            self.columns[name] = replace(self.columns[name], codes=codes[name])
-
-    def keep_rows(self, rows: Mask) -> None:
-        self.frame = self.frame[rows]
-        for name, values in self.values.items():
-            self.values[name] = values[rows]
-
-    def screen(self, targets: tuple[Target, ...], answers: Floats) -> None:
-        """Leave out what would mislead the fit, but never the last input."""
-        for name in self._unasked():
-            if reason := screening.constant(self.values[name], self.columns[name].kind):
+    def encode(self, targets: tuple[Target, ...], answers: Floats) -> tuple[TableEncoder, Floats]:
+        survey, columns, blocks = self.survey, [], []
+        for name in [name for name in survey.columns if name not in self.wanted]:
+            if reason := screening.constant(survey.values[name], survey.columns[name].kind):
                 self._leave_out(name, reason)
-        for name in self._unasked():
-            if self.columns[name].kind == "number" and len(self.columns) > 1:
-                self._screen_identifier(name)
-        # A lone reading that tells a quantity is just a good calibration.
-        if len(self.columns) > 1 or any(target.classes for target in targets):
-            self._screen_giveaways(targets, answers)
-        for name, column in self.columns.items():
-            values = self.values[name]
-            cycles = dates.periods(values, column.kind) if column.kind in ("date", "time") else ()
-            self.columns[name] = replace(column, gaps=bool(np.isnan(values).any()), periods=cycles)
+        for name in [name for name in survey.columns if name not in self.wanted]:
+            # The last input stays: a lone reading that tells the target is a calibration.
+            if len(survey.columns) + len(self.texts) > 1:
+                screens = (self._as_numbering, self._as_giveaway)
+                if reason := next(filter(None, (s(name, targets, answers) for s in screens)), None):
+                    self._leave_out(name, reason)
+        for name in survey.frame:
+            if column := survey.columns.get(name):
+                blocks.append(values := survey.values[name])
+                gaps, cycles = bool(np.isnan(values).any()), dates.periods(values, column.kind)
+                columns.append(replace(column, gaps=gaps, periods=cycles))
+                survey.taken[name] = columns[-1].describe(values)
+            elif name in self.texts:
+                known = words.common_words(survey.frame[name])
+                columns += [Column(name, "word", (word,)) for word in known]
+                blocks.append(words.read_words(survey.frame[name], known))
+                survey.taken[name] = f"text, by its {len(known)} commonest words"
+        if not columns:
+            why = listing([f"{name} ({reason})" for name, reason in survey.taken.items()], 5)
+            why = why or "If the file has several columns, set data.separator."
+            raise UserError(f"No column is left to predict {listing(self.targets)} from. {why}")
+        said, names = survey.options, (tuple(columns), tuple(survey.frame), tuple(self.targets))
+        encoder = TableEncoder(*names, said.standardize, said.sheet, said.separator, said.encoding)
+        return replace(encoder, strict=True), np.column_stack(blocks)
 
-    def _read(self, name: str) -> None:
-        cells, stated, words = self.frame[name], self.types.get(name), self.missing.words
-        kind = columns.find_kind(cells, stated, words)
-        if kind == "number":
-            values = columns.read_measurements(
-                cells, self.thousands, words, stated is not None, handle(self.frame, name)
-            )
-            if values is not None:
-                self._use_number(cells, values)
-                return
-        if kind in ("date", "time"):
-            self._use(columns.learn_calendar(cells, kind, self.options.dayfirst, words))
-        elif name in self.wanted or not screening.is_free_text(cells):
-            self._use(columns.learn_category(cells, words))
+    def _read_labels(self, name: str, text: Series) -> None:
+        survey, stated = self.survey, self.survey.types.get(name)
+        distinct, filled = text.nunique(), text.count()
+        unique = distinct > max(20, filled / 2) or distinct == filled >= 5
+        if stated == "text" or (stated is None and words.is_prose(text, distinct)):
+            self.texts.append(name)
+        elif unique and name not in self.wanted:
+            self._leave_out(name, f"differs in most rows, such as {text.dropna().iloc[0][:30]!r}")
         else:
-            reason = f"identifier or free text, such as {str(cells.dropna().iloc[0])[:30]!r}"
-            self._leave_out(name, reason)
+            # As a gap NA has a code of its own too, so this matters little unless there are both.
+            counts = labels.count_labels(text)
+            coded = any(re.fullmatch("[A-Z]{2}", label) for label in counts.keys() - {"NA"})
+            meant = survey.typed or survey.options.missing == () or coded or filled < len(text)
+            kept = labels.doubtful_gaps(counts, survey.missing) if meant else []
+            levels = survey.levels(name, counts, kept)
+            survey.use(Column(name, "category", levels, missing=survey.missing))
 
-    def _screen_identifier(self, name: str) -> None:
-        values = self.values[name]
-        unnamed = name == "column_1" and not headerless(list(self.frame))
-        if screening.numbers_records(name, values, unnamed):
-            if len(np.unique(values)) > min(max(20, len(values) / 4), len(values) - 1):
-                self._leave_out(name, "identifier")
-            else:  # a few sensors or batches, in no meaningful order
-                self._use(columns.learn_category(self.frame[name], self.missing.words))
-        elif screening.counts_rows(values):
-            self.notes.append(
-                f"{name} counts the rows, and was kept. "
-                f"If it is an identifier, add data.drop={handle(self.frame, name)}."
-            )
+    def _as_numbering(self, name: str, targets: tuple[Target, ...], answers: Floats) -> str | None:
+        """Why the column is an identifier, if its values show that."""
+        survey, x = self.survey, self.survey.values[name]
+        numbers = [other for other, column in survey.columns.items() if column.kind == "number"]
+        unnamed = name == "column_1" and not headerless(list(survey.frame))
+        if name in numbers and unnamed and not (x % 1).any() and len(np.unique(x)) == len(x):
+            return "an index, as pandas and R write one"
+        if name not in numbers or not screening.is_numbering(x):
+            return None
+        pairs = zip(targets, answers.T, strict=True)
+        if any(screening.is_sorted_by(x, y, len(target.classes)) for target, y in pairs):
+            return "numbers the rows, which are sorted by the target"
+        rows, ys = (
+            np.argsort(x)[:: len(x) // SAMPLE + 1],
+            np.column_stack(indicators(targets, answers)),
+        )
+        others = {n: survey.values[n][rows] for n in numbers[: min(50, len(x) // 5)] if n != name}
+        if not screening.is_followed(x[rows], ys[rows], DataFrame(others, rows)):
+            return "numbers the rows, and the target does not follow it"
+        if x[0] in (0, 1) and (np.diff(x) == 1).all():
+            self._doubt(name, "counts the rows, but the target follows it")
+        return None
 
-    def _screen_giveaways(self, targets: tuple[Target, ...], answers: Floats) -> None:
-        doubts = {}
-        for name in self._unasked():
-            found = (
-                screening.gives_away(self.columns[name], self.values[name], target, answer)
-                for target, answer in zip(targets, answers.T, strict=True)
-            )
-            if doubt := max(filter(None, found), key=lambda doubt: doubt.certain, default=None):
-                doubts[name] = doubt
-        others_remain = sum(doubt.certain for doubt in doubts.values()) < len(self.columns)
-        for name, doubt in doubts.items():
-            if doubt.certain and others_remain:
-                self._leave_out(name, f"it {doubt.reason}")
-                self.notes.append(f"{name} was {self.left_out[name]}.")
-            else:
-                self.notes.append(
-                    f"{name} {doubt.reason}, and was kept. If it will not be known when "
-                    f"predicting, add data.drop={handle(self.frame, name)}."
-                )
+    def _as_giveaway(self, name: str, targets: tuple[Target, ...], answers: Floats) -> str | None:
+        """Why the column is a target again, if its values show that."""
+        kind, step = self.survey.columns[name].kind, len(answers) // SAMPLE + 1
+        x, option = self.survey.values[name][::step], handle(self.survey.frame, name)
+        for target, y in zip(targets, answers[::step].T, strict=True):
+            # A reading with more values than there are classes may well be what decides the class.
+            relabels = len(np.unique(x)) == len(target.classes)
+            if target.classes and (relabels or kind == "category") and screening.decides(x, y):
+                if relabels:
+                    raise UserError(
+                        f"Each value of {name} has its own class of {target.name}. It may be the "
+                        f"target under other labels. If so, add data.drop={option}. If it will be "
+                        f"known when predicting, add +data.types.{option}={kind}."
+                    )
+                self._doubt(name, f"decides {target.name}")
+            elif kind == "number" and not target.classes:
+                if same := screening.is_conversion(x, y):
+                    return f"it is {target.name} again, or in other units"
+                if same is not None:
+                    self._doubt(name, f"predicts {target.name} almost exactly")
+        return None
 
-    def _use(self, column: Column) -> None:
-        self.columns[column.name] = column
-        self.values[column.name] = column.read(self.frame[column.name])
-
-    def _use_number(self, cells: Series, values: Floats) -> None:
-        column = columns.learn_number(cells, self.thousands, self.missing.words)
-        settled = bool(column.thousands) and numeric.is_at_odds(column.thousands, self._marks)
-        if self.options.decimal:
-            settled |= bool(numeric.doubtful_decimals(cells, values).any())
-        else:
-            numeric.refuse_doubtful(cells, values, settable=True)
-        self.columns[column.name] = replace(column, settled=settled)
-        self.values[column.name] = values
-
-    @cached_property
-    def _marks(self) -> list[str]:
-        return numeric.marks_shown(self.frame)
+    def _doubt(self, name: str, cause: str) -> None:
+        fix = f"If it is unknown when predicting, add data.drop={handle(self.survey.frame, name)}."
+        self.survey.notes.append(f"{name} {cause}, and was kept. {fix}")
 
     def _leave_out(self, name: str, reason: str) -> None:
-        column = self.columns.pop(name, None)
-        self.values.pop(name, None)
-        kind = column.kind if column else "category"
-        keep = f"+data.types.{handle(self.frame, name)}={'date' if kind == 'time' else kind}"
-        self.left_out[name] = f"left out: {reason}; {keep} keeps it"
-
-    def _unasked(self) -> list[str]:
-        return [name for name in self.columns if name not in self.wanted]
-
-    def _named(self, key: str) -> set[str]:
-        wanted = several(getattr(self.options, key))
-        return {find_column(self.frame, name, f"data.{key}") for name in wanted}
+        column = self.survey.columns.pop(name, None)
+        kind = column.kind.replace("time", "date") if column else "category"
+        keep = f"+data.types.{handle(self.survey.frame, name)}={kind}"
+        self.survey.taken[name] = f"left out: {reason}; {keep} keeps it"

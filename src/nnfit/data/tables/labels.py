@@ -1,64 +1,110 @@
 """Categories and classes: which cells spell the same label."""
 
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 from pandas import Series
 
-from nnfit.data.tables.cells import NO_LABEL, Floats, plain
+from nnfit.data.tables.cells import NO_LABEL, Floats, sample, strings
 
 _DECIMAL = re.compile(r"[-+]?\d+([.,]\d{0,2}|\.\d+(e[-+]?\d+)?|e[-+]\d+)", re.IGNORECASE)
+_WORDS_FOR_GAPS = ("NA", "N/A", "n/a", "null", "NULL")  # which are also words for other things
 
 
-def find_levels(cells: Series, missing: Collection[str] = ()) -> list[str]:
-    """The labels, most frequent first, each in its most frequent spelling."""
-    gaps = _gaps(missing)
-    spellings: dict[str, str] = {}
+def count_labels(cells: Series) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for text, count in cells.astype("str").value_counts().items():
-        label = _spell(text)
+    for text, count in strings(cells).value_counts().items():
+        counts[_spell(text)] += count
+    return counts
+
+
+def find_levels(counts: Counter[str], gaps: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """The labels, most frequent first, and the label that each slip stands for.
+
+    A slip is a rare spelling of a label that otherwise has just one. Where two spellings are both
+    common, as AaBb and aabb are, every spelling is a label.
+    """
+    spellings = defaultdict(list)
+    for label, _ in counts.most_common():
         if label not in gaps:
-            counts[spellings.setdefault(_key(label), label)] += count
-    return sorted(counts, key=lambda label: (-counts[label], label))
+            spellings[_key(label)].append(label)
+    levels, slips = Counter[str](), dict[str, str]()
+    for usual, *others in spellings.values():
+        rare = all(counts[usual] > counts[o] <= max(1, counts[usual] / 20) for o in others)
+        if rare and (not others or len(usual) > 2 or usual.lower() in ("no", "ok")):  # m is not M
+            levels[_shortest(usual)] = sum(counts[label] for label in (usual, *others))
+            slips |= dict.fromkeys(others, usual)
+        else:
+            levels.update({label: counts[label] for label in (usual, *others)})
+    return sorted(levels, key=lambda label: (-levels[label], label)), slips
+
+
+def gap_words(missing: Collection[str]) -> frozenset[str]:
+    return NO_LABEL | {_spell(word) for word in missing}
+
+
+def doubtful_gaps(counts: Counter[str], missing: Collection[str]) -> list[str]:
+    """Spellings of a gap that are as common as a label, and may be one: NA for North America."""
+    gaps = gap_words(missing)
+    least = min((count for label, count in counts.items() if label not in gaps), default=np.inf)
+    return [w for w in _WORDS_FOR_GAPS if w not in missing and counts[w] >= max(3, least / 2)]
 
 
 def read_labels(cells: Series, levels: Sequence[str], missing: Collection[str] = ()) -> Floats:
     """Each cell's index among `levels`, with NaN for a gap and -1 for any other label."""
-    gaps = _gaps(missing)
-    folded = {_key(level).casefold(): index for index, level in enumerate(levels)}
-    exact = {_key(level): index for index, level in enumerate(levels)}
-
-    def index(text: str) -> float:
-        label = _spell(text)
-        key = _key(label)
-        return np.nan if label in gaps else exact.get(key, folded.get(key.casefold(), -1))
-
-    codes, distinct = pd.factorize(cells.astype("str"))
-    return np.array([*map(index, distinct), np.nan], np.float64)[codes]  # a gap's code is -1
+    found: dict[str, float] = dict.fromkeys(gap_words(missing), np.nan)
+    found |= {level: index for index, level in enumerate(levels)}
+    folded: dict[str, int] = {}
+    for index, key in enumerate(map(_key, levels)):
+        folded[key] = -1 if key in folded else index
+    codes, distinct = pd.factorize(strings(cells))
+    places = [found[x] if x in found else folded.get(_key(x), -1) for x in map(_spell, distinct)]
+    return np.array([*places, np.nan], np.float64)[codes]  # a gap's code is -1
 
 
 def in_order(levels: Sequence[str]) -> tuple[str, ...]:
     """Numbers by their value, then words. The order never depends on that of the rows."""
     values = pd.to_numeric(Series(levels, dtype="str"), errors="coerce").fillna(np.inf)
-    return tuple(level for *_, level in sorted(zip(values, map(_key, levels), levels, strict=True)))
+    words = (level.removesuffix(".") for level in levels)
+    keys = (w.casefold() if len(w) > 2 or w in ("No", "NO", "Ok", "OK") else w for w in words)
+    return tuple(level for *_, level in sorted(zip(values, keys, levels, strict=True)))
 
 
-def _gaps(missing: Collection[str]) -> frozenset[str]:
-    return NO_LABEL | {_spell(word) for word in missing}
+def are_codes(cells: Series, typed: bool) -> bool:
+    """Whether numerals that repeat are labels, by how they are written.
+
+    They are where a number would lose something: the zero of 01067, the difference between 1.1 and
+    1.10, or the type of a string in a table that is `typed`.
+    """
+    if not pd.api.types.is_string_dtype(cells := sample(cells, 20_000)):
+        return False
+    counts = cells.value_counts()
+    text, few = counts.index.astype("str"), len(counts) <= 30
+    if len(counts) > len(cells) / 2 or not text.str.fullmatch(r"\d+(\.\d+)?").all():
+        return False
+    whole, widths = text.str.isdecimal().all(), text.str.len()
+    padded = whole and text.str.match(r"0\d\d").any() and (few or widths.min() >= 5)
+    common = text[(counts >= 3) & text.str.contains(r"\.\d*[1-9]")].astype(float)
+    twins = few and 0 < 2 * common.duplicated().sum() < common.nunique() + 1
+    return bool(padded or twins or (typed and (whole or few)))
 
 
 def _spell(text: str) -> str:
-    """A column of 1 and 2 becomes 1.0 and 2.0 as soon as it has a gap, so these are the same."""
-    text = plain(text)
-    if _DECIMAL.fullmatch(text):
-        return repr(float(text.replace(",", "."))).removesuffix(".0")
-    return text
+    """Without what nobody sees, and without the .0 that one gap adds to a column of integers."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    return re.sub(r"^([-+]?\d+)[.,]0$", r"\1", text)
+
+
+def _shortest(label: str) -> str:
+    number = _DECIMAL.fullmatch(label)
+    return repr(float(label.replace(",", "."))).removesuffix(".0") if number else label
 
 
 def _key(label: str) -> str:
-    """Case tells apart symbols such as m and M, or Co and CO, but not words."""
-    label = label.removesuffix(".") or label
-    return label.casefold() if len(label) > 2 or label in ("No", "NO", "Ok", "OK") else label
+    """What a label has in common with slips in its case, its final stop or its zeros."""
+    label = _shortest(label).removesuffix(".") or label
+    return label.lstrip("0") if label.isdecimal() else label.casefold()

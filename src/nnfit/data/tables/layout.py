@@ -1,49 +1,38 @@
-"""What a user can say about a file's layout, and how columns are named and found."""
+"""How columns are named and found."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
-from msgspec import Struct
 from pandas import DataFrame
 
-from nnfit import config
 from nnfit.errors import UserError
 
 T = TypeVar("T")
 
 
-class Layout(Struct, frozen=True, kw_only=True):
-    """How a table lies in its file. `None` leaves a setting to be read off the file."""
+class Hints(NamedTuple):
+    """What a file is expected to be like. Unlike a `Layout`, they give way to what it shows."""
 
+    names: tuple[str, ...] = ()  # of columns that it needs, by which its header is recognised
     sheet: str | int | None = None
-    header: bool | int | None = None
     separator: str | None = None
-    decimal: Literal[".", ","] | None = None
     encoding: str | None = None
-    names: tuple[str, ...] = ()  # of the training file, which help to recognise a header
 
-    @classmethod
-    def of(cls, options: config.Data) -> Self:
-        return cls(
-            sheet=options.sheet,
-            header=options.header,
-            separator=options.separator,
-            decimal=options.decimal,
-            encoding=options.encoding,
-        )
+    def count_in(self, cells: Iterable[str]) -> int:
+        return len(set(map(loosely, self.names)) & set(map(loosely, cells)))
 
 
 def find_column(frame: DataFrame, wanted: str | int, key: str) -> str:
     """The column that the option `key` means: a name, a position counted from 1, or "last"."""
-    names = [str(name) for name in frame.columns]
+    names = list(frame)
     if (name := match_name(str(wanted), names)) is not None:
         return name
     place = str(len(names)) if wanted == "last" else str(wanted)
     if place.isdecimal() and 1 <= int(place) <= len(names):
         return names[int(place) - 1]
-    hint = " If the first row holds the names, add data.header=true." if headerless(names) else ""
+    hint = " If the names are on another line, give its number as data.header."
     if "," in place and all(match_name(part, names) for part in place.split(",")):
         hint = f" Several columns are written [{place}]."
     raise UserError(f"{key}={wanted} is not a column. Choose from: {listing(names)}.{hint}")
@@ -63,12 +52,7 @@ def match_name(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def loosely(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def words_of(name: str) -> list[str]:
-    """The words of a name in any style: "PassengerId" -> ["passenger", "id"]."""
-    return re.findall(r"[^\W\d_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return re.sub(r"^#(?=.)|[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def unique_names(header: Iterable[object]) -> list[str]:

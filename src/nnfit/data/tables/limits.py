@@ -7,7 +7,8 @@ MAX_ROWS = 20_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 500_000_000
 MAX_CLASSES = 1_000
-MAX_TEXT_BYTES = 4 * 10**9
+MAX_LEVELS = 10_000  # of a category; the rarest beyond that count as one
+MAX_BYTES = 4 * 10**9
 MAX_WORKBOOK_BYTES = 200 * 10**6  # a workbook is unpacked whole, to many times its size
 MAX_LINE = 4_000_000  # characters
 
@@ -26,5 +27,5 @@ def check_bytes(size: int, limit: int) -> None:
     if size > limit:
         raise UserError(
             f"The file is {size / 1e6:,.0f} MB, and the limit for its format is "
-            f"{limit / 1e6:,.0f} MB. Save it as Parquet, or use a sample of its rows."
+            f"{limit / 1e6:,.0f} MB. Compress it, or use a sample of its rows."
         )

@@ -1,9 +1,10 @@
 """A file -> a DataFrame whose index is the row number that an editor or spreadsheet shows.
 
-Cells of text files and workbooks stay text, as they were spelled, and an empty cell is NaN.
-Parquet keeps its own types. Errors name the file.
+Cells of a text file stay text, and those of other formats keep their types. An empty one is NaN.
+`attrs` has the `layout`, and `notes` on what was skipped or assumed. Errors name the file.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,39 +12,57 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 from pandas import DataFrame
+from pyarrow.types import is_integer
 
+from nnfit.config import Layout
 from nnfit.data.tables import limits
-from nnfit.data.tables.delimited import count_lines, stream_text
-from nnfit.data.tables.layout import Layout, with_text_names
-from nnfit.data.tables.structure import HEAD
+from nnfit.data.tables.delimited import stream_text
+from nnfit.data.tables.layout import Hints, with_text_names
 from nnfit.data.tables.workbook import stream_workbook
 from nnfit.errors import UserError
 
 PIECE = 2_000_000  # cells of Parquet at a time
+# How a file of each format begins. Those without a reader are here to be refused by name.
+FORMATS = {
+    "Parquet": rb"PAR1",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "JSON Lines": rb'\{\s*".*\}\s*(?:\n|$)|\{".{60000}',
+    "one JSON document, and not JSON Lines": rb'\s*(?:\[\s*[{\[]|\{\s*")',
+    "ARFF": rb"(?i)(?:%.*\n|\s)*@relation\s",
+    "a file of ratings separated by ::": rb"\w+::\w+::",
+    "XML or HTML": rb"(?i)\s*<(?:\?xml|!doctype|html|table)",
+    "an SQLite database": rb"SQLite format",
+    "HDF5, NetCDF or MATLAB data": rb"\x89HDF|CDF[\x01\x02]|MATLAB \d",
+    "Arrow or Feather data": rb"ARROW1|FEA1",
+    "NumPy data or a pickle": rb"\x93NUMPY|\x80[\x02-\x05]",
+    "SPSS, Stata, SAS or R data": rb"\$FL[23]|<stata_dta>|\x00{12}\xc2\xea|RD[XA]\d",
+    "TDMS data": rb"TDSm",
+    "a PDF or an image": rb"%PDF|\x89PNG|\xff\xd8\xff",
+    "compressed, but not as .gz, .bz2 or .zst": rb"\x1f\x8b|\xfd7zXZ|7z\xbc\xaf|Rar!",
+}
 
 
-def read_table(path: Path | str, layout: Layout) -> DataFrame:
-    """The whole table. `attrs["notes"]` says what was skipped or assumed."""
-    path = Path(path).expanduser()
-    with blaming(path):
-        kind = _kind(path)
-        if kind == "text":
-            limits.check_bytes(path.stat().st_size, limits.MAX_TEXT_BYTES)
-        stream = _READERS[kind](path, layout)
-        pieces = [next(stream)]
-        limits.check_shape(_least_rows(path, kind), pieces[0].shape[1])
-        pieces.extend(stream)
-        frame = pd.concat(pieces)
-        limits.check_shape(*frame.shape)
-    frame.attrs["notes"] = pieces[-1].attrs.get("notes", [])
+def read_table(path: Path | str, layout: Layout, hints: Hints) -> DataFrame:
+    """The whole table."""
+    pieces = []
+    for piece in stream_table(path, layout, hints):
+        pieces.append(piece)
+        with blaming(path):
+            limits.check_bytes(Path(path).expanduser().stat().st_size, limits.MAX_BYTES)
+            limits.check_shape(sum(map(len, pieces)), piece.shape[1])
+    frame = pd.concat(pieces)
+    frame.attrs = pieces[-1].attrs
     return frame
 
 
-def stream_table(path: Path | str, layout: Layout) -> Iterator[DataFrame]:
+def stream_table(path: Path | str, layout: Layout, hints: Hints) -> Iterator[DataFrame]:
     """The table in one or more pieces, with no limit on its rows. A workbook is one piece."""
-    path = Path(path).expanduser()
-    with blaming(path):
-        yield from _READERS[_kind(path)](path, layout)
+    with blaming(path := Path(path).expanduser()):
+        if (name := format_of(path)) not in _READERS:
+            raise UserError(f"It is {name}. Save it as CSV, JSON Lines, Parquet or a workbook.")
+        for piece in _READERS[name](path, layout, hints):
+            piece.attrs["layout"] = layout
+            yield piece
 
 
 @contextmanager
@@ -57,40 +76,39 @@ def blaming(path: Path | str) -> Iterator[None]:
         raise UserError(f"{path}: {error.strerror or error}.") from None
 
 
-def _kind(path: Path) -> str:
-    with path.open("rb") as file:
-        magic = file.read(4)
-    zip_or_ole = magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-    return "parquet" if magic == b"PAR1" else "workbook" if zip_or_ole else "text"
+def format_of(path: Path) -> str:
+    with path.open("rb"), pa.input_stream(path) as file:  # Python words the errors of opening
+        start = file.read(1 << 16).removeprefix(b"\xef\xbb\xbf")
+    return next((name for name, magic in FORMATS.items() if re.match(magic, start)), "text")
 
 
-def _least_rows(path: Path, kind: str) -> int:
-    """A lower bound that costs no memory, so that a table past the limits is never loaded."""
-    if kind == "parquet":
-        from pyarrow.parquet import read_metadata
-
-        return int(read_metadata(path).num_rows)
-    return count_lines(path) - HEAD if kind == "text" else 0
-
-
-def _stream_parquet(path: Path, layout: Layout) -> Iterator[DataFrame]:
+def _stream_parquet(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFrame]:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path) as file:
         schema = file.schema_arrow
         limits.check_shape(0, len(schema))
         names = [name for name in schema.names if not name.startswith("__index_level_")]
-        batches = file.iter_batches(PIECE // max(len(names), 1), columns=names)
-        start = 1
-        for batch in batches if file.metadata.num_rows else [schema.empty_table().select(names)]:
-            # With pandas' default types, one gap would turn a column of integers into floats.
-            frame = batch.to_pandas(ignore_metadata=True, types_mapper=_integers)
-            yield with_text_names(frame).set_axis(pd.RangeIndex(start, start + len(frame)))
-            start += len(frame)
+        start, batches = 1, file.iter_batches(PIECE // max(len(names), 1), columns=names)
+        for batch in batches if file.metadata.num_rows else [schema.empty_table()]:
+            yield _frame(batch, start)
+            start += len(batch)
 
 
-def _integers(kind: pa.DataType) -> pd.ArrowDtype | None:
-    return pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
+def _stream_json(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFrame]:
+    from pyarrow.json import ReadOptions, read_json
+
+    limits.check_bytes(path.stat().st_size, limits.MAX_BYTES)
+    with pa.input_stream(path) as file:
+        yield _frame(read_json(file, ReadOptions(block_size=2 * limits.MAX_LINE)), 1)
 
 
-_READERS = {"text": stream_text, "workbook": stream_workbook, "parquet": _stream_parquet}
+def _frame(batch: pa.RecordBatch | pa.Table, start: int) -> DataFrame:
+    # With pandas' default types, one gap would turn a column of integers into floats.
+    integers = {kind: pd.ArrowDtype(kind) for kind in batch.schema.types if is_integer(kind)}
+    frame = with_text_names(batch.to_pandas(ignore_metadata=True, types_mapper=integers.get))
+    return frame.set_axis(pd.RangeIndex(start, start + len(frame)))
+
+
+_READERS = {"text": stream_text, "workbook": stream_workbook}
+_READERS |= {"Parquet": _stream_parquet, "JSON Lines": _stream_json}

@@ -1,20 +1,23 @@
-"""Where the table is among a file's rows: titles, header, units, data, totals.
+"""Where the table is among a file's rows.
 
-The evidence is that some columns hold values (numbers, dates, times) and a header has words there.
+Some columns hold values: numbers, dates, times. The data begin where those columns first hold
+nothing else. The lines just above are the header, and the one that best names the columns is taken.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
 from statistics import median_low
 
+import numpy as np
+import pandas as pd
 from pandas import DataFrame
 
-from nnfit.data.tables.cells import NO_VALUE, looks_like_value
-from nnfit.data.tables.layout import Layout, listing, loosely, unique_names
-from nnfit.data.tables.limits import check_shape
+from nnfit.config import Layout
+from nnfit.data.tables.cells import NO_VALUE, looks_like_value, strings
+from nnfit.data.tables.layout import Hints, listing, unique_names
+from nnfit.data.tables.limits import MIN_ROWS, check_shape
 from nnfit.errors import UserError
 
 HEAD = 500  # rows that the search looks at
@@ -22,148 +25,152 @@ HEAD = 500  # rows that the search looks at
 Row = list[str]
 
 _UNIT = re.compile(
-    r"[\[(].*[\])]|[-%‰]|.*[°/²³].*|deg ?\w*|rpm|pp[mb]|psi|sec|min|counts?|[CFKh]"
-    r"|[nuµμmckMG]?([mgsVAWNJlLΩ]|Hz|Pa|bar|mol|[Oo]hm|Wh|Nm)"
+    r"[\[(].*[\])]|[-=%‰]+|.*[°/²³].*|[CFKh]|[nuµμmckMG]?([mgsVAWNJlLΩ]|Hz|Pa|bar|mol|Wh|Nm)"
+    r"|(?i:deg ?\w*|rpm|pp[mb]|psi|min|ft|in|dB|(count|sec|second|volt|amp|ampere|ohm|lb|unit)s?)"
 )
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
-_REMARK = re.compile(r"```|#|\w+: ")
 
 
 @dataclass(frozen=True)
 class Structure:
-    names: list[str]  # one per cell of a row
-    keep: list[str]  # less the columns that have neither a name nor a value
+    names: list[str]  # one per cell of the header or of a row, whichever has more
+    width: int  # cells in a usual row
+    keep: list[str]  # the names, less the columns that have neither a name nor a value
     valued: set[str]  # the columns that hold values
     start: int  # the number of the first data row
     notes: list[str]
 
     def tidy(self, pieces: Iterator[DataFrame]) -> Iterator[DataFrame]:
-        """Keep the data rows of consecutive pieces. What was skipped is in `attrs["notes"]`."""
-        filled = (rows for piece in pieces if len(rows := self._data(piece)))
-        empty = DataFrame(columns=self.keep, dtype="str")
-        for piece, following in pairwise(chain([next(filled, empty)], filled, [None])):
-            assert piece is not None
-            end = len(piece)
-            while following is None and end > 1 and self._is_footer(piece, end - 1):
-                end -= 1
-            footer = [f"Skipped row {row} below the table." for row in piece.index[end:]]
-            piece = piece.iloc[:end]
-            piece.attrs["notes"] = self.notes + footer
-            yield piece
+        """Keep the data rows of consecutive pieces. The last one has the notes in `attrs`."""
+        ready = held = DataFrame(columns=self.keep, dtype="str")
+        skipped: list[int] = []
+        for piece in pieces:
+            piece = piece[self.keep]
+            remarks = self._remarks(piece)
+            skipped.extend(remarks)
+            piece = piece.drop(index=remarks) if remarks else piece
+            piece = pd.concat([held, piece]) if len(held) else piece
+            end = self._end(piece)
+            held = piece.iloc[end:]  # which are data only if more data follow
+            if end:
+                if len(ready):
+                    yield ready
+                ready = piece.iloc[:end]
+        places = {"among": skipped, "below": list(held.dropna(how="all").index)}
+        ready.attrs["notes"] = self.notes + [
+            _skipped(rows, place) for place, rows in places.items() if rows
+        ]
+        yield ready
 
-    def _data(self, piece: DataFrame) -> DataFrame:
-        piece = piece[self.keep]
-        # Only a row whose first cell is empty, a name or a remark needs a closer look.
-        first = piece.iloc[:, 0]
-        odd = piece[first.isna() | (first == self.keep[0]) | first.str.startswith("#")]
-        if odd.empty:
-            return piece
-        skip = odd.isna().all(axis=1)
-        if self.valued:
-            skip |= (odd == self.keep).all(axis=1)  # files joined end to end repeat the header
-        if len(self.keep) > 1:
-            skip |= odd.iloc[:, 1:].isna().all(axis=1) & odd.iloc[:, 0].str.startswith("# ")
-        return piece.drop(index=odd.index[skip])
+    def _remarks(self, piece: DataFrame) -> list[int]:
+        """Comments, and the header again, as in files joined end to end."""
+        first = strings(piece.iloc[:, 0])
+        odd = piece[(first == self.keep[0]) | first.str.startswith("# ")]
+        again = (odd == self.keep).all(axis=1) & bool(self.valued)
+        comment = odd.iloc[:, 1:].isna().all(axis=1) & (odd.iloc[:, 0] != self.keep[0])
+        return list(odd.index[again | (comment & bool(self.valued or self.keep[1:]))])
 
-    def _is_footer(self, piece: DataFrame, position: int) -> bool:
-        cells = piece.iloc[position].dropna()
-        column, text = cells.index[0], cells.iloc[0]
-        if len(self.keep) == 1 or looks_like_value(text) or text.casefold() in NO_VALUE:
-            return text == "```"
-        if len(cells) == 1 and (column in self.valued or _REMARK.match(text)):
-            return True
-        return bool(_TOTAL.fullmatch(text)) and (piece[column] == text).sum() == 1
+    def _end(self, piece: DataFrame) -> int:
+        """How many rows come before the closing empty rows and remarks."""
+        for position in np.flatnonzero(piece.notna().any(axis=1))[::-1]:
+            cells = strings(piece.iloc[position].dropna())
+            column, text = cells.index[0], cells.iloc[0]
+            word = not looks_like_value(text) and text.casefold() not in NO_VALUE
+            remark = word and len(cells) == 1 < len(self.keep) and column in self.valued
+            if not (remark or text == "```"):
+                return int(position) + 1
+        return 0
 
 
-def find_structure(head: dict[int, Row], layout: Layout, separator: str | None = None) -> Structure:
+def head_length(layout: Layout) -> int:
+    return HEAD + (layout.header or 0)
+
+
+def find_structure(
+    head: dict[int, Row], layout: Layout, hints: Hints, separator: str | None = None
+) -> Structure:
     """Read the structure off a file's first rows, given by row number."""
     rows = {number: row for number, row in head.items() if any(row)}
-    if not rows:
-        raise UserError("The file is empty.")
-    search = _Search(rows, separator)
-    top = search.header(layout)
-    if top is None:
-        start = search.first_row()
-        header = [""] * search.width
+    line = 0 if isinstance(layout.header, bool | None) else layout.header
+    if not rows or (line and line not in rows):
+        raise UserError(f"data.header={line} names an empty line." if rows else "It is empty.")
+    search = _Search({n: row for n, row in rows.items() if n >= line}, hints, separator)
+    top = line or (None if layout.header is False else search.header(bool(layout.header)))
+    start = search.first_row() if top is None else search.below(top)
+    header = [] if top is None else search.names(top)
+    names = unique_names(header + [""] * (search.width - len(header)))
+    used = {j for n, row in rows.items() if n >= start for j, cell in enumerate(row) if cell}
+    used |= {j for j, name in enumerate(header) if name}
+    keep = [name for j, name in enumerate(names) if j in used]
+    skipped = [number for number in rows if number < start and number != top]
+    notes = [_skipped(skipped, "above")] if skipped else []
+    if top is None:  # positions are all that names these columns, so only the tail may go
+        keep = names[: max(used) + 1] if len(rows) > 5 else names
         if layout.header is None:
             search.refuse_short_header(start)
-    else:
-        top, start = search.with_units(top)
-        header = search.names(top)
-    names = unique_names(header)
-    body = [row for number, row in rows.items() if number >= start]
-    used = {j for row in body for j, cell in enumerate(row) if cell}
-    if top is None:  # positions are all that names these columns, so only the tail may go
-        keep = names[: max(used) + 1] if len(body) > 5 else names
-    else:
-        keep = [name for j, name in enumerate(names) if header[j] or j in used]
-    skipped = [number for number in rows if number < start and number != top]
-    notes = [f"Skipped rows above the data: {listing(skipped, 5)}."] if skipped else []
-    if top is None and layout.header is None:
-        notes.append("Found no header, so columns are numbered. data.header=true overrides this.")
-    valued = {names[j] for j in search.valued if j < len(names)}
-    return Structure(names, keep or names, valued, start, notes)
+            notes.append("Found no header, so columns are numbered. data.header names its line.")
+    valued = {names[j] for j in search.valued}
+    return Structure(names, search.width, keep, valued, start, notes)
+
+
+def _skipped(rows: list[int], place: str) -> str:
+    return f"Skipped lines {place} the data: {listing(rows, 5)}."
 
 
 class _Search:
-    """Judges each row against the later half of the rows, which is taken to be data."""
+    """Judges each row against the body: the later rows, which are taken to be data."""
 
-    def __init__(self, rows: dict[int, Row], separator: str | None) -> None:
-        self.rows, self.separator = rows, separator
-        later = list(rows.values())[len(rows) // 2 :]
+    def __init__(self, rows: dict[int, Row], hints: Hints, separator: str | None) -> None:
+        check_shape(0, max(map(len, rows.values())))
+        self.rows, self.hints, self.separator = rows, hints, separator
+        later = self._later(list(rows.values()))
         widths = Counter(map(len, later))
         self.width = max(widths, key=lambda width: (widths[width], width))
-        check_shape(0, max(map(len, rows.values())))
         self.body = [row for row in later if len(row) == self.width][-50:]
         self.typical = median_low(_filled(row) for row in self.body)
         self.valued = [j for j in range(self.width) if self._holds_values(j)]
 
-    def header(self, layout: Layout) -> int | None:
-        if layout.header is False:
-            return None
-        known = {loosely(name) for name in layout.names}
-        data = next((n for n in self.rows if self._is_data(n)), max(self.rows) + 1)
-        for number in (n for n in self.rows if known and n <= data):
-            if 2 * len(known & set(map(loosely, self.rows[number]))) > len(known):
-                return number
-        labels = [n for n in self.rows if self._is_label(n)]
-        above = [n for n in labels if n < data]
-        # Settings above a table can pass for data, but a blank row then sets the header apart.
-        for number in (n for n in labels if data < n < max(self.rows) / 2):
-            repeated = any(self.rows[n] == self.rows[number] for n in above)
-            if number - 1 not in self.rows and not repeated:
-                return number
-        if above:
-            return above[-1]
-        first = self.first_row()
-        return first if layout.header or self._could_name(first) else None
+    def header(self, certain: bool) -> int | None:
+        """The row of names. `certain` is whether the user says that there is one."""
+        first, data = self.first_row(), self._data_from(0)
+        if not self.valued:
+            named = (n for n in list(self.rows)[:20] if self._named(n))
+            return next(named, first if certain or not self._recurs(first) else None)
+        if data in self.rows and 0 < len(self.hints.names) == self._named(data):
+            return data  # names can be numbers
+        best = self._best_above(data)
+        # Settings above a table can pass for data, but its header then stands apart, or is known.
+        for n in (n for n in self.rows if n > data and self._is_label(n)):
+            gain = self._named(n) - (self._named(best) if best else 0)
+            apart = n - 1 not in self.rows and (best is None or self.rows[n] != self.rows[best])
+            if gain > 0 or (gain == 0 and apart and n <= self.body_start):
+                best = self._best_above(self._data_from(n))
+        return best or (first if certain or self._counts_columns(first) else None)
+
+    def below(self, top: int) -> int:
+        """The first data row: the next, unless it holds units or more of the header."""
+        number = top + 1
+        while number in self.rows and number < max(self.rows) and not self._recurs(number):
+            values, words = self._count(number)
+            units = any(map(_UNIT.fullmatch, self.rows[number]))
+            if words <= values or not (units or (words > 1 and not values)):
+                break
+            number += 1
+        return number
 
     def first_row(self) -> int:
-        fitting = (n for n, row in self.rows.items() if self._fits(row) and not self._is_title(n))
-        return next(fitting, min(self.rows))
-
-    def with_units(self, number: int) -> tuple[int, int]:
-        """The header and the first data row, given a row that holds either names or units."""
-        if number - 1 in self.rows and self._is_label(number - 1) and self._is_units(number):
-            upper, lower = self.rows[number - 1], self.rows[number]
-            if _filled(upper) >= _filled(lower):
-                return number - 1, number + 1
-        below = number + 1
-        has_units = below in self.rows and self.valued and not self._count(below)[0]
-        return number, below + bool(has_units and self._is_units(below) and below < max(self.rows))
+        return next((n for n in self.rows if self._fits(n)), min(self.rows))
 
     def names(self, number: int) -> Row:
         names = list(self.rows[number])
         if self.separator == " ":
-            names = re.split(r"\0(?![\[(])", "\0".join(names))  # "load (kg)" is one name
-            names = [name.replace("\0", " ") for name in names]
-            if len(names) == self.width + 1 and re.fullmatch(r"[#%]+|\w+:", names[0]):
+            text = re.sub(r"^[#%]+\0?", "", "\0".join(names))
+            names = [name.replace("\0", " ") for name in re.split(r"\0(?![\[(])", text)]  # a (kg)
+            if len(names) == self.width + 1 and names[0].endswith(":"):
                 del names[0]
         names[0] = re.sub(r"^# (?!of )", "", names[0])  # as numpy.savetxt writes a header
         # R leaves its row names without a header cell. After commas, a decimal comma is as likely.
-        if len(names) == self.width - 1 and self.separator != "," and self.body[-1][-1]:
-            names.insert(0, "")
-        return names
+        short = len(names) == self.width - 1 and self.separator != "," and self.body[-1][-1]
+        return ["", *names] if short and not self._is_comment(number) else names
 
     def refuse_short_header(self, start: int) -> None:
         above = self.rows.get(start - 1, [])
@@ -175,6 +182,42 @@ class _Search:
                 "add data.header=false."
             )
 
+    def _later(self, rows: list[Row]) -> list[Row]:
+        """The later half or, after a long preamble, what follows the last row of words."""
+        half = len(rows) // 2
+        worded = (k for k in range(len(rows) - 2, half - 1, -1) if not _has_values(rows[k]))
+        if (last := next(worded, None)) is not None and _has_values(rows[-1]):
+            rest, known = rows[last + 1 :], any(map(self.hints.count_in, rows[last - 1 : last + 1]))
+            full = _filled(rows[last]) >= _filled(rest[0]) >= median_low(map(_filled, rows[half:]))
+            half = last + 1 if known or (full and len(rest) >= MIN_ROWS) else half
+        self.body_start = list(self.rows)[half]
+        return rows[half:]
+
+    def _data_from(self, start: int) -> int:
+        counts = ((n, *self._count(n)) for n in self.rows if n >= start and self._fits(n))
+        full = (n for n, values, words in counts if values and not words and self._is_full(n))
+        return next(full, max(self.rows) + 1)
+
+    def _best_above(self, data: int) -> int | None:
+        """Of the adjacent lines with words above the data, the one that names the columns best."""
+        lines: list[int] = []
+        for n in reversed([n for n in self.rows if n < data]):
+            heads = self._fits(n) and self._count(n)[1] > 0
+            if lines and not (heads and n + 1 == lines[-1]):
+                break
+            if heads and not (self._is_comment(n) and n + 1 in self.rows and not self._fits(n + 1)):
+                lines.append(n)
+        # Among equals the first has the names, unless it could be a setting and its value.
+        return max(lines[::-1] if self.width > 2 else lines, key=self._merit, default=None)
+
+    def _merit(self, number: int) -> tuple[int, float]:
+        """Names differ from one another, end with the table, and are seldom numbers or units."""
+        row = self.names(number)
+        own = [name for name, count in Counter(row[: self.width]).items() if name and count == 1]
+        values, units = sum(map(looks_like_value, own)), sum(bool(_UNIT.fullmatch(n)) for n in own)
+        doubts = values + units * (2 * units >= len(own)) + _filled(row[self.width :])
+        return self._named(number), len(own) - doubts / 2 - self._is_comment(number) / 4
+
     def _holds_values(self, j: int) -> bool:
         cells = [row[j] for row in self.body if row[j].casefold() not in NO_VALUE]
         if not cells:  # nothing but gaps further down
@@ -183,50 +226,49 @@ class _Search:
 
     def _count(self, number: int) -> tuple[int, int]:
         """How many values and how many words a row has in the columns that hold values."""
-        row = self.names(number) if self.separator == " " else self.rows[number]
+        row = self.names(number)
         cells = [row[j] for j in self.valued if j < len(row) and row[j].casefold() not in NO_VALUE]
         values = sum(map(looks_like_value, cells))
         return values, len(cells) - values
 
-    def _fits(self, row: Row) -> bool:
-        if self.separator == " ":
-            return len(row) == self.width
-        return 2 * len(row) > self.width
-
-    def _is_title(self, number: int) -> bool:
-        row = self.rows[number]
+    def _fits(self, number: int) -> bool:
+        """Whether a row is as wide as the table, and is no title."""
+        row = self.names(number)
+        if self.separator == " " or self._is_comment(number):
+            return len(row) == self.width and row[0] != "```"
         sparse = _filled(row) < min(self.typical, 2) and not self._count(number)[0]
-        return sparse or row[0].startswith("```")
+        return 2 * len(row) > self.width and not sparse and not row[0].startswith("```")
 
-    def _is_data(self, number: int) -> bool:
-        row = self.rows[number]
-        if not self._fits(row) or _filled(row) < min(self.typical, 3):
-            return False
-        values, words = self._count(number)
-        return values > words or not self.valued
+    def _is_full(self, number: int) -> bool:
+        return _filled(self.rows[number]) >= min(self.typical, 3)
 
     def _is_label(self, number: int) -> bool:
-        row = self.names(number)
-        if not self._fits(row) or 2 * _filled(row) <= self.typical:
-            return False
         values, words = self._count(number)
-        return words > values
+        return words > values and self._fits(number) and self._is_full(number)
 
-    def _is_units(self, number: int) -> bool:
-        cells = [cell for cell in self.rows[number] if cell]
-        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+    def _is_comment(self, number: int) -> bool:
+        return self.rows[number][0].startswith(("# ", "% ")) or self.rows[number][0] in ("#", "%")
 
-    def _could_name(self, number: int) -> bool:
-        """Whether a table's first row is its header, though it is not plainly one."""
+    def _named(self, number: int) -> int:
+        return self.hints.count_in(self.names(number))
+
+    def _recurs(self, number: int) -> bool:
+        """Whether a label in the row is met again in its column, as a name would not be."""
         row = self.rows[number]
-        values, words = self._count(number)
-        others = [other for n, other in self.rows.items() if n > number and other != row]
-        if values and not words:  # pandas numbers the columns of an array
-            counts = [cell for cell in row if cell] == [str(j) for j in range(_filled(row))]
-            return counts and len(row) > 2 and any("." in other[-1] for other in others)
-        recurs = any(a and a == b for other in others for a, b in zip(row, other, strict=False))
-        return bool(words) or not recurs
+        later = (other for n, other in self.rows.items() if n > number and other != row)
+        places = [j for j, cell in enumerate(row) if cell and j not in self.valued]
+        return any(other[j : j + 1] == [row[j]] for other in later for j in places)
+
+    def _counts_columns(self, number: int) -> bool:
+        """Whether the row is 0, 1, 2, as pandas names the columns of an array."""
+        row = [cell for cell in self.rows[number] if cell]
+        counts = len(row) > 2 and row == [str(j) for j in range(len(row))]
+        return counts and any("." in other[-1] for other in self.body)
 
 
 def _filled(row: Row) -> int:
     return sum(map(bool, row))
+
+
+def _has_values(row: Row) -> bool:
+    return any(map(looks_like_value, row))

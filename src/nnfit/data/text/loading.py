@@ -9,13 +9,17 @@ from torch import Tensor
 from nnfit import config
 from nnfit.data.codes import CodeScaler
 from nnfit.data.dataset import Dataset, Encoder
-from nnfit.data.fields import Fields, load_fields
+from nnfit.data.fields import Fields, assign, free_columns, load_fields
 from nnfit.data.synthetic import write_messages
-from nnfit.data.tables import find_column
+from nnfit.data.tables import TableEncoder
+from nnfit.data.tables.cells import Floats, strings
+from nnfit.data.tables.reading import blaming
+from nnfit.data.tables.survey import Survey
 from nnfit.data.tables.targets import target_names
-from nnfit.data.text.tokens import RESERVED, UNKNOWN, to_ids, tokenize, vocabulary
+from nnfit.data.text.lines import holds_lines, stream_lines
+from nnfit.data.text.tokens import MOST_WORDS, RESERVED, UNKNOWN, to_ids, tokenize, vocabulary
 from nnfit.errors import UserError
-from nnfit.spec import Tokens
+from nnfit.spec import Target, Tokens
 
 MOST_ROWS = 500_000
 
@@ -32,6 +36,7 @@ class TextEncoder(Encoder, frozen=True):
     fields: Fields
     tokens: tuple[str, ...]  # a token's id is its position
     augment: bool = True
+    length: int = 256  # tokens of a text that are read
 
     @property
     def inputs(self) -> Tokens:
@@ -40,42 +45,64 @@ class TextEncoder(Encoder, frozen=True):
     def scaler(self) -> TextScaler:
         return TextScaler(len(self.tokens), UNKNOWN, rarity=0.5 if self.augment else 0.0)
 
-    def read(self, path: Path, layout: config.data.Layout | None = None) -> Iterator[DataFrame]:
-        return self.fields.read(path)
+    @property
+    def table(self) -> TableEncoder:
+        return self.fields.table
+
+    def read(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
+        layout, hints, cut = layout or config.Layout(), self.table.hints, 0
+        lines = holds_lines(path, layout, hints)
+        for piece in stream_lines(path, layout, hints) if lines else self.table.read(path, layout):
+            with blaming(path):
+                (texts,) = self.fields.cells(piece)
+            long = texts[strings(texts).str.len() > self.length / 2]  # a token for case, at most
+            cut += _too_long(tokenize(long, self.length + 1), self.length)
+            note = f"Read only the first {self.length:,} tokens of {cut:,} texts, as in training."
+            piece.attrs["notes"] = [*piece.attrs.get("notes", []), *([note] if cut else [])]
+            yield piece
 
     def encode(self, frame: DataFrame) -> Tensor:
         (texts,) = self.fields.cells(frame)
-        return to_ids(tokenize(texts), self.tokens)
+        return to_ids(tokenize(texts, self.length), self.tokens)
 
 
 def load(options: config.Data) -> Dataset:
-    def learn(fields: Fields, frame: DataFrame) -> TextEncoder:
-        (texts,) = fields.cells(frame)
-        tokens = vocabulary(tokenize(texts))
-        if tokens == RESERVED:
-            raise UserError(f"Column {texts.name} holds no text. Choose another with data.text.")
-        return TextEncoder(fields, tokens, options.augment)
-
-    return load_fields(options, choose_columns, learn, write_messages)
+    return load_fields(options, _Text, write_messages)
 
 
-def choose_columns(
-    frame: DataFrame, options: config.Data
-) -> tuple[dict[str, str], tuple[str, ...]]:
+class _Text:
     """By default the text is the longest column, and the target is the only other one."""
-    if len(frame) > MOST_ROWS:
-        raise UserError(f"The table has more than {MOST_ROWS:,} texts, which is the limit.")
-    if frame.shape[1] < 2:
-        raise UserError("The table has one column, and needs a text and a target.")
-    paired = options.target is None and frame.shape[1] == 2
-    targets = [] if paired else target_names(frame, options)
-    if options.text is not None:
-        text = find_column(frame, options.text, "data.text")
-    else:
-        time = None if options.time is None else find_column(frame, options.time, "data.time")
-        text = max(frame, key=lambda name: (name not in [*targets, time], characters(frame, name)))
-    return {"text": text}, tuple(targets or frame.columns.drop(text))
+
+    def __init__(self, survey: Survey) -> None:
+        frame, free = survey.frame, free_columns(survey)
+        if len(frame) > MOST_ROWS:
+            raise UserError(f"The table has more than {MOST_ROWS:,} texts, which is the limit.")
+        if frame.shape[1] < 2:
+            raise UserError("The table has one column, and needs a text and a target.")
+        targets = [] if survey.options.target is None and len(free) == 2 else target_names(survey)
+
+        def size(name: str) -> tuple[bool, int]:
+            return name in free and name not in targets, int(strings(frame[name]).str.len().sum())
+
+        (text,) = survey.named("text") or [max(frame, key=size)]
+        self.survey, self.targets = survey, targets or [name for name in free if name != text]
+        self.fields = assign(survey, {"text": text}, self.targets)
+
+    def encode(self, targets: tuple[Target, ...], answers: Floats) -> tuple[TextEncoder, Tensor]:
+        (texts,), said = self.fields.cells(self.survey.frame), self.survey.options
+        split = tokenize(texts, said.length + 1)
+        if cut := _too_long(split, said.length):
+            self.survey.notes.append(
+                f"Read only the first {said.length:,} tokens of {cut:,} texts. "
+                "A larger data.length reads more."
+            )
+            split = [text[: said.length] for text in split]
+        if (tokens := vocabulary(split)) == RESERVED:
+            raise UserError(f"Column {texts.name} holds no text. Choose another with data.text.")
+        if len(tokens) - len(RESERVED) == MOST_WORDS:
+            self.survey.notes.append(f"Words beyond the {MOST_WORDS:,} commonest count as unknown.")
+        return TextEncoder(self.fields, tokens, said.augment, said.length), to_ids(split, tokens)
 
 
-def characters(frame: DataFrame, name: str) -> int:
-    return int(frame[name].astype("str").str.len().sum())
+def _too_long(texts: list[list[str]], length: int) -> int:
+    return sum(len(text) > length for text in texts)

@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from nnfit.data.tables.cells import strings
+
 PAD, UNKNOWN = 0, 1
 # Case becomes a token of its own, so "Paris" and "paris" share a word, and a name that was never
 # seen still shows as a name. No word can look like these, since a bracket is a token by itself.
 CAPITAL, UPPER = "<capital>", "<upper>"
 RESERVED = ("<pad>", "<unknown>", CAPITAL, UPPER)
-MOST_TOKENS = 256  # of one text
 MOST_WORDS = 30_000
 
 # In RE2's syntax: Python's `re` knows no scripts, and its \w cuts words at combining marks.
@@ -26,11 +27,11 @@ WORD = rf"(?:[^\P{{L}}{UNSPACED}]|[\p{{N}}\p{{M}}\x{{200C}}])+"
 TOKEN = rf"{WORD}|\S\p{{M}}*"  # anything else, such as 字 or ?, stands alone with its marks
 
 
-def tokenize(texts: pd.Series) -> list[list[str]]:
-    """Each text's first tokens. A missing text has none."""
-    normal = pa.array(texts.astype("str").fillna("").str.normalize("NFKC"), pa.large_string())
+def tokenize(texts: pd.Series, most: int) -> list[list[str]]:
+    """Each text's first `most` tokens. A missing text has none."""
+    normal = pa.array(strings(texts).fillna("").str.normalize("NFKC"), pa.large_string())
     spaced = pc.replace_substring_regex(normal, TOKEN, r" \0 ").to_pylist()
-    return [fold_case(text.split(maxsplit=MOST_TOKENS))[:MOST_TOKENS] for text in spaced]
+    return [fold_case(text.split(maxsplit=most))[:most] for text in spaced]
 
 
 def fold_case(words: list[str]) -> list[str]:

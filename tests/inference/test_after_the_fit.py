@@ -208,6 +208,16 @@ def test_memorised_noise_gets_no_credit_and_a_wide_table_is_screened():
     assert np.mean([each.rise for each in others]) == pytest.approx(0, abs=0.01)
 
 
+def test_the_words_of_a_text_count_as_one_column():
+    random = np.random.default_rng(0)
+    words = random.choice([f"w{letter}{other}" for letter in "abcd" for other in "efghi"], (300, 6))
+    frame = pd.DataFrame({"x": random.normal(size=300), "remark": map(" ".join, words)})
+    frame["y"] = frame.x + 9 * frame.remark.str.contains("wae") + random.normal(size=300)
+    command("explain", fit("words", frame, "model=linear"), frame)
+    assert pd.read_csv("out/importance.csv").column.tolist() == ["remark", "x"]
+    assert set(pd.read_csv("out/effects.csv").column) == {"x"}
+
+
 def test_explain_refuses_a_model_without_columns(capsys):
     assert (
         run(["explain", f"run={STORED / 'text'}", f"input={STORED / 'text.csv'}", "output=o"]) == 2

@@ -1,6 +1,7 @@
 """A stored model on new labelled rows: whether it still holds, and when and where it does not."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -173,9 +174,11 @@ def _culprits(trial: Trial) -> dict[str, int]:
     model, flagged = trial.model, trial.whole.rows[trial.whole.answers.out_of_range]
     if not (model.columns and len(flagged)):
         return {}
-    counts = model.scaler.unfamiliar_cells(trial.data.rows.inputs[flagged]).sum(dim=0).tolist()
-    pairs = zip((column.name for column in model.columns), counts, strict=True)
-    return dict(sorted((pair for pair in pairs if pair[1]), key=lambda pair: -pair[1]))
+    cells = model.scaler.unfamiliar_cells(trial.data.rows.inputs[flagged])
+    counts = Counter[str]()
+    for column, rows in zip(model.columns, cells.sum(dim=0).tolist(), strict=True):
+        counts |= Counter({column.name: rows})  # of a text's words, the most
+    return dict(counts.most_common())
 
 
 def _rivals(trials: Sequence[Trial]) -> list[Rival]:

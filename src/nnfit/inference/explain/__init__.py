@@ -38,10 +38,9 @@ class Effort(NamedTuple):
 def explain(model: Model, rows: Rows) -> Explanation:
     """From rows that `model` has not trained on."""
     everything = torch.arange(len(rows))
-    effort = Effort(shuffled=500_000, groups=len(model.columns), points=40, background=300)
-    return _explain(
-        model, [model], rows, torch.stack([everything, 0 * everything, everything]), effort
-    )
+    effort = Effort(shuffled=200_000, groups=len(model.columns), points=40, background=200)
+    listing = torch.stack([everything, torch.zeros_like(everything), everything])
+    return _explain(model, [model], rows, listing, effort)
 
 
 def explain_held_out(
@@ -69,11 +68,12 @@ def _explain(
     model: Model, models: Sequence[Model], rows: Rows, listing: Tensor, effort: Effort
 ) -> Explanation:
     """`listing` is (3, N): a number in `rows`, a rising position in `models`, and a unit."""
-    columns, spec, generator = model.columns, model.spec, torch.Generator().manual_seed(0)
+    names = {column.name for column in model.columns}  # the words of a text share one
+    spec, generator = model.spec, torch.Generator().manual_seed(0)
     listing = listing if rows.weights is None else listing[:, rows.weights[listing[0]] > 0]
     if listing.shape[1] < 2:
         raise UserError("Two rows or more are needed to shuffle a column among.")
-    wanted = max(effort.shuffled // min(len(columns), effort.groups), FEWEST_ROWS)
+    wanted = max(effort.shuffled // min(len(names), effort.groups), FEWEST_ROWS)
     chosen = torch.randperm(listing.shape[1], generator=generator)[:wanted].sort()[0]
     numbers, owners, units = listing[:, chosen]
     sample = Sample.of(units, None if rows.weights is None else rows.weights[numbers])
@@ -96,5 +96,5 @@ def _explain(
         rows=len(numbers),
         importances=[importance for importance, _ in ranked],
         effects=curves,
-        unmeasured=len(columns) - sum(map(len, groups)),
+        unmeasured=len(names) - sum(len(importance.columns) for importance, _ in ranked),
     )

@@ -26,7 +26,7 @@ def effects(
     known = known[known[:, 0] > 0 if column.levels else known[:, 0].isfinite()]  # 0: unseen
     known = known[known[:, 0].argsort()]
     if not len(known) or known[0, 0] == known[-1, 0]:
-        return
+        return  # there is one value, or the leader is a word of a text, which has none but 1
     values, shares = _grid(known[:, 0], None if column.levels else points)
     changes = [(group, _near(value, known, len(background.x), points)) for value in values]
     curves = background.predict_after(changes)  # (points, rows, out_features)

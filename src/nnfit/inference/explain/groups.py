@@ -15,15 +15,19 @@ ALIKE = 0.9  # the rank correlation from which two columns count as one
 def column_groups(probe: Probe, usual: Tensor, most: int) -> list[list[int]]:
     """Up to `most` groups: each a leader, and the columns that nearly repeat it in `usual` rows."""
     columns = probe.models[0].columns
+    places = {column.name: index for index, column in enumerate(columns)}
+    sources = torch.tensor([places[column.name] for column in columns])  # one for a text's words
     is_ordered = torch.tensor([len(column.levels) <= 2 for column in columns])
     ranks = _ranks(usual) * is_ordered[:, None]
     least = max(ALIKE, 3 / math.sqrt(len(usual)))  # a few rows are alike by chance
     free = torch.ones(len(columns), dtype=torch.bool)
     groups: list[list[int]] = []
-    for leader in range(len(columns)) if len(columns) <= most else _by_slope(probe):
+    for leader in range(len(columns)) if len(places) <= most else _by_slope(probe):
         if len(groups) < most and free[leader]:
             free[leader] = False
-            partners = (free & ((ranks @ ranks[leader]).abs() >= least)).nonzero()[:, 0]
+            is_alike = (ranks @ ranks[leader]).abs() >= least
+            is_alike[leader] = True
+            partners = (free & torch.isin(sources, sources[is_alike])).nonzero()[:, 0]
             free[partners] = False
             groups.append([leader, *partners.tolist()])
     return groups
@@ -49,6 +53,6 @@ def _by_slope(probe: Probe) -> list[int]:
     deviations = (probe.x - probe.x.nanmean(dim=0)).abs().nanmean(dim=0)
     steepest = (slopes.abs().nanmean(dim=0) * deviations).nan_to_num().argsort(descending=True)
     columns = probe.models[0].columns
-    numbers = [index for index in steepest.tolist() if not columns[index].levels]
-    categories = [index for index, column in enumerate(columns) if column.levels]
+    numbers = [index for index in steepest.tolist() if columns[index].kind != "category"]
+    categories = [index for index, column in enumerate(columns) if column.kind == "category"]
     return [index for index in chain(*zip_longest(numbers, categories)) if index is not None]

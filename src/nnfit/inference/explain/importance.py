@@ -38,7 +38,7 @@ def importances(
     for rise, group in zip(map(sample.estimate, rises), groups, strict=True):
         reach = student(max(round(rise.rows) - 1, 1)) * rise.error
         middle, lower, upper = (in_users_units(rise.mean + shift) for shift in (0, -reach, reach))
-        names = [model.columns[index].name for index in group]
+        names = list(dict.fromkeys(model.columns[index].name for index in group))
         found.append((Importance(names, middle, lower, upper), group))
     return sorted(found, key=lambda pair: -pair[0].rise)
 

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from nnfit import config
 from nnfit.data.folds import spread
+from nnfit.data.grouping import row_times
 from nnfit.data.labelled import Labelled
-from nnfit.data.tables.grouping import row_times
 from nnfit.data.tables.layout import find_column, match_name
+from nnfit.data.tables.survey import Survey
 from nnfit.spec import Spec
 
 BLOCKS = 30  # of neighbouring rows, whose errors may be alike
@@ -50,9 +51,8 @@ class Ties(NamedTuple):
         if time or data.dates:
             name = find_column(data.frame, time, "data.time") if time else next(iter(data.dates))
             times = data.dates.get(name)
-            times = (
-                row_times(data.frame, config.Data("table", time=name)) if times is None else times
-            )
+            if times is None:
+                times = row_times(Survey(data.frame, config.Data("table", time=name)))
             assert times is not None
             order = order[times[order].argsort(stable=True)]  # rows with no date come last
             dated = order[times[order].isfinite()]

@@ -51,7 +51,9 @@ def _culprits(model: Model, rows: Tensor, flags: Tensor) -> ExtensionArray:
         packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True
     )
     names = np.array([column.name for column in model.columns], dtype=object)
-    texts = pd.array(["", *(SEPARATOR.join(dict.fromkeys(names[cells[first]])) for first in firsts)], dtype="str")
+    texts = pd.array(
+        ["", *(SEPARATOR.join(dict.fromkeys(names[cells[first]])) for first in firsts)], dtype="str"
+    )
     codes = np.zeros(len(rows), dtype=int)
     codes[flags.numpy()] = kinds + 1
     return texts.take(codes)

@@ -24,6 +24,7 @@ from nnfit.runs.folder import read_record
 EFFECTS = {"slope": lambda x: 2 * x, "bowl": lambda x: 2 * x**2, "wave": lambda x: np.sin(4 * x)}
 LEVELS = {"a": -0.6, "b": 0.0, "c": 0.6}
 REAL, SD = {*EFFECTS, "twin", "level"}, 0.5
+SETS = ["hitters", "pd_speech", "oj", "ames", "mlc_churn", "deliveries"]
 NOISES = {
     "normal noise": lambda random, y: y + random.normal(0, SD, len(y)),
     "heavy tails": lambda random, y: y + SD * random.standard_t(3, len(y)),
@@ -126,11 +127,11 @@ def explain(options):
     print_table(["Training rows", "From", *heads], rows)
 
 
-def explain_cost(_options):
+def explain_cost(options):
     """The importance section's share of a fit, imports aside."""
     index, rows = json.loads((DATA / "arena" / "index.json").read_text()), []
     fit(drawn(np.random.default_rng(0), 30))
-    for name in ("hitters", "pd_speech", "oj", "ames", "mlc_churn", "deliveries"):
+    for name in options.sets:
         frame = pd.read_csv(DATA / "arena" / name / "train.csv.gz")
         with mock.patch.object(results, "explain_held_out", Stopwatch(results.explain_held_out)):
             whole, part = Stopwatch(fit), results.explain_held_out
@@ -176,6 +177,7 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=100, help="seed; lower ones are to develop on")
     parser.add_argument("--models", type=int, choices=(1, 2, 4, 5, 10, 20), default=10)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--sets", nargs="+", default=SETS, help="of the arena, for explain-cost")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         for name in [options.only] if options.only else parts:

@@ -82,7 +82,7 @@ def test_fresh_rows_hold_and_score_as_their_predictions_do(sensor):
     }
     assert {key: found["test"][key] for key in expected} == pytest.approx(expected)
     assert found["claimed"]["rmse"] == sensor.metrics["val"]["rmse"]
-    assert (found["holds"], found["notes"]) == (True, [])
+    assert (found["holds"], found["notes"]) == (True, ["Read 500 rows."])
     assert "still holds" in found["verdict"]
 
 
@@ -137,7 +137,7 @@ def test_weights_count_as_repeated_rows(sensor):
 
 def test_training_rows_are_pointed_out(sensor):
     frame = pd.concat([readings(400, 0), readings(400, 1)])
-    assert "About 50% of these rows" in evaluated(sensor, frame)["notes"][0]
+    assert "About 50% of these rows" in evaluated(sensor, frame)["notes"][-1]
 
 
 def test_one_row_can_be_scored(sensor):

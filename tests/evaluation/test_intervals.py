@@ -39,7 +39,7 @@ def test_relative_noise_is_covered_in_every_fifth_with_no_negative_bound():
         size = (2 * normal(count)).exp()
         return size, size * (1 + normal(count) / 10)
 
-    interval, (size, actual) = fitted(*draw(1500)), draw(10_000)
+    interval, (size, actual) = fitted(*draw(600)), draw(10_000)
     assert by_fifths(inside(interval, size, actual), size) == pytest.approx([0.9] * 5, abs=0.05)
     assert interval(size, None)[0].min() >= 0
 

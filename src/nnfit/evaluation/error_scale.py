@@ -5,6 +5,7 @@ regression with a ridge. Ramps are flat beyond the held-out rows, so no input ca
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 from nnfit.data.folds import spread
 from nnfit.evaluation.crossfit import Parts
 
+PREDICTION, LOGARITHM = 0, 1  # the first two columns that ramps read; the inputs follow
 FEWEST_UNITS = 30
 PREDICTION_KNOTS = (0, 0.02, 0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92, 0.98, 1)  # quantiles
 INPUT_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
@@ -27,7 +29,7 @@ STEPS = 3  # of Fisher scoring
 class ErrorScale(nn.Module):
     """Predictions (B,) and encoded rows (B, C) -> (B,): each row's error, against a usual one."""
 
-    columns: Tensor  # (R,) what each ramp reads: 0 for the prediction, then the rows' columns
+    columns: Tensor  # (R,) what each ramp reads: a column of `_values`
     starts: Tensor
     slopes: Tensor
     gaps: Tensor  # what a ramp gives for a missing value
@@ -40,11 +42,10 @@ class ErrorScale(nn.Module):
         buffers = {"columns": columns, "starts": starts, "slopes": slopes, "gaps": gaps}
         for name, values in (buffers | {"weights": weights}).items():
             self.register_buffer(name, values)
-        self.reads_rows = bool(columns.any())
+        self.reads_rows = bool((columns > LOGARITHM).any())
 
     def forward(self, predictions: Tensor, rows: Tensor) -> Tensor:
-        values = predictions[:, None]
-        values = torch.cat([values, rows], dim=1) if self.reads_rows else values
+        values = _values(predictions, rows if self.reads_rows else None)
         ramps = _Ramps(self.columns, self.starts, self.slopes, self.gaps)
         return (ramps.heights(values) * self.weights).sum(dim=1).exp()
 
@@ -58,8 +59,11 @@ class _Ramps(NamedTuple):
     def at(self, which: Tensor) -> "_Ramps":
         return _Ramps(*(part[which] for part in self))
 
+    def joined(self, other: "_Ramps") -> "_Ramps":
+        return _Ramps(*map(torch.cat, zip(self, other, strict=True)))
+
     def heights(self, values: Tensor) -> Tensor:
-        """(B, 1 + C) -> (B, R), from 0 to 1."""
+        """(B, 2 + C) -> (B, R), from 0 to 1."""
         read = values.index_select(1, self.columns)
         return torch.where(read.isnan(), self.gaps, (read - self.starts) * self.slopes).clamp(0, 1)
 
@@ -74,21 +78,18 @@ def fit_scale(
     sizes = errors.abs() / errors.abs().mean()
     if parts.sample.units.max() + 1 < FEWEST_UNITS or not sizes.isfinite().all():
         return None, torch.ones_like(errors)
-    values = predictions[:, None] if rows is None else torch.column_stack([predictions, rows])
-    along = _ramps(values, torch.tensor([0]), PREDICTION_KNOTS)
-    none = along.at(torch.arange(0))
-    best = _regress(none, values, sizes, parts)
-    candidate = _regress(along, values, sizes, parts)
-    if parts.sample.proves(best.losses - candidate.losses):
-        best = candidate
-    if rows is not None and len((across := _telling(values, sizes / best.scales, parts)).columns):
-        both = _Ramps(*map(torch.cat, zip(best.ramps, across, strict=True)))
-        candidate = _regress(both, values, sizes, parts)
-        if parts.sample.proves(best.losses - candidate.losses):
-            best = candidate
-    if best.ramps is none:
+    best = next(candidates := _candidates(_values(predictions, rows), sizes, parts))
+    for fit in candidates:
+        best = fit if parts.sample.proves(best.losses - fit.losses) else best
+    if not len(best.weights):
         return None, torch.ones_like(errors)
     return ErrorScale(*best.ramps, best.weights), best.scales
+
+
+def _values(predictions: Tensor, rows: Tensor | None) -> Tensor:
+    """What ramps read: (B, 2 + C)."""
+    own = torch.stack([predictions, predictions.clamp(min=1e-30).log()], dim=1)
+    return own if rows is None else torch.cat([own, rows], dim=1)
 
 
 class _Fit(NamedTuple):
@@ -96,6 +97,22 @@ class _Fit(NamedTuple):
     weights: Tensor  # (R,)
     scales: Tensor  # (N,) by the other parts, in the units that `weights` give
     losses: Tensor  # (N,) of those scales
+
+
+def _candidates(values: Tensor, sizes: Tensor, parts: Parts) -> Iterator[_Fit]:
+    """From the simplest: one size, a power of the prediction, any curve in it, and the inputs."""
+    along = _ramps(values, torch.tensor([PREDICTION]), PREDICTION_KNOTS)
+    power = along.at(torch.arange(0))
+    yield _regress(power, values, sizes, parts)
+    # One ramp in the logarithm gives an error in percent, and few rows are enough to learn it.
+    if (is_positive := values[:, PREDICTION] > 0).double().mean() > 0.9:
+        power = _ramps(values[is_positive], torch.tensor([LOGARITHM]), (0, 1))
+        yield _regress(power, values, sizes, parts)
+    yield (curve := _regress(power.joined(along), values, sizes, parts))
+    if values.shape[1] > LOGARITHM + 1:
+        across = _telling(values, sizes / curve.scales)
+        if len(across.columns):
+            yield _regress(curve.ramps.joined(across), values, sizes, parts)
 
 
 def _ramps(values: Tensor, columns: Tensor, shares: tuple[float, ...]) -> _Ramps:
@@ -114,10 +131,10 @@ def _ramps(values: Tensor, columns: Tensor, shares: tuple[float, ...]) -> _Ramps
     return _Ramps(columns[:, None].expand_as(slopes), starts, slopes, gaps).at(useful)
 
 
-def _telling(values: Tensor, ratios: Tensor, parts: Parts) -> _Ramps:
+def _telling(values: Tensor, ratios: Tensor) -> _Ramps:
     """Ramps in the inputs with which `ratios` rise or fall by more than chance gives any."""
     rows = spread(torch.arange(len(values)), MOST_CELLS // values.shape[1])
-    ramps = _ramps(values[rows], torch.arange(1, values.shape[1]), INPUT_KNOTS)
+    ramps = _ramps(values[rows], torch.arange(LOGARITHM + 1, values.shape[1]), INPUT_KNOTS)
     heights, ratios = ramps.heights(values[rows]), (ratios / ratios.mean())[rows].clamp(max=WILD)
     heights, ratios = heights - heights.mean(dim=0), ratios - ratios.mean()
     z = (ratios @ heights / heights.norm(dim=0) / ratios.std()).nan_to_num().abs()
@@ -130,7 +147,8 @@ def _telling(values: Tensor, ratios: Tensor, parts: Parts) -> _Ramps:
 def _regress(ramps: _Ramps, values: Tensor, sizes: Tensor, parts: Parts) -> _Fit:
     """Fit every penalty without each part at once, and keep the penalty that predicts best."""
     design = F.pad(ramps.heights(values), (0, 1), value=1.0)  # (N, R + 1), ending in the intercept
-    penalties = torch.tensor(PENALTIES)[:, None, None] * F.pad(torch.ones_like(ramps.gaps), (0, 1))
+    penalties = torch.tensor(PENALTIES)[:, None, None].repeat(1, 1, design.shape[1])
+    penalties[..., F.pad(ramps.columns == LOGARITHM, (0, 1), value=True)] = 1e-3
     grams = torch.stack([design.T * weights @ design for weights in parts.weights])
     # With a log link the curvature does not depend on the fit, so it is inverted once.
     inverses = torch.linalg.inv(grams + penalties.diag_embed())  # (L, P + 1, R + 1, R + 1)

@@ -34,12 +34,13 @@ def by_fifths(values, keys):
     return [float(values[rows].mean()) for rows in keys.argsort().tensor_split(5)]
 
 
-def test_relative_noise_is_covered_in_every_fifth_with_no_negative_bound():
+@pytest.mark.parametrize("tied", [1, 60], ids=["independent", "in ten blocks of time"])
+def test_relative_noise_is_covered_in_every_fifth_with_no_negative_bound(tied):
     def draw(count):
         size = (2 * normal(count)).exp()
         return size, size * (1 + normal(count) / 10)
 
-    interval, (size, actual) = fitted(*draw(600)), draw(10_000)
+    interval, (size, actual) = fitted(*draw(600), units=torch.arange(600) // tied), draw(10_000)
     assert by_fifths(inside(interval, size, actual), size) == pytest.approx([0.9] * 5, abs=0.05)
     assert interval(size, None)[0].min() >= 0
 

@@ -7,8 +7,9 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
+from nnfit.evaluation.gain import student
+
 PARTS = 5
-PROOF = 2.0  # standard errors by which a rule must beat a simpler one, on rows that it did not see
 
 
 class Estimate(Struct, frozen=True):
@@ -51,7 +52,7 @@ class Sample(NamedTuple):
     def proves(self, gains: Tensor) -> bool:
         """Whether the rows' mean gain lies above zero by more than chance."""
         gain = self.estimate(gains)
-        return gain.mean > PROOF * gain.error
+        return gain.mean > student(max(int(self.units.max()), 1)) * gain.error
 
 
 class Parts(NamedTuple):

@@ -16,7 +16,7 @@ from nnfit.data.folds import spread
 from nnfit.evaluation.crossfit import Parts
 
 PREDICTION, LOGARITHM = 0, 1  # the first two columns that ramps read; the inputs follow
-FEWEST_UNITS = 30
+FEWEST_ROWS, FEWEST_UNITS = 30, 8
 PREDICTION_KNOTS = (0, 0.02, 0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92, 0.98, 1)  # quantiles
 INPUT_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 MOST_COLUMNS = 16
@@ -76,7 +76,8 @@ def fit_scale(
     `rows` are the encoded inputs, if they are columns of numbers.
     """
     sizes = errors.abs() / errors.abs().mean()
-    if parts.sample.units.max() + 1 < FEWEST_UNITS or not sizes.isfinite().all():
+    is_enough = len(errors) >= FEWEST_ROWS and parts.sample.units.max() + 1 >= FEWEST_UNITS
+    if not is_enough or not sizes.isfinite().all():
         return None, torch.ones_like(errors)
     best = next(candidates := _candidates(_values(predictions, rows), sizes, parts))
     for fit in candidates:

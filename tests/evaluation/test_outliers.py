@@ -9,7 +9,7 @@ def plane(seed=0, rows=200):
 
 
 @pytest.mark.parametrize("column", ["a", "y"])
-@pytest.mark.parametrize("value", [-765.0, 1234567.0])
+@pytest.mark.parametrize("value", [-65.0, 1234567.0])
 def test_a_wild_cell_is_named_and_its_row_left_out(study, column, value):
     (frame := plane()).loc[7, column] = value
     dataset = study(frame).dataset

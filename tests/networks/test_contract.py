@@ -32,16 +32,24 @@ CASES = [
 @pytest.fixture(scope="module")
 def paths(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
-    table = pd.DataFrame(random.normal(size=(80, 2)), columns=["a", "b"])
-    table["site"] = random.choice(["north", "south", "west"], 80)
-    table["y"] = 50 + 9 * table.a + 5 * (table.site == "west") + random.normal(0, 3, 80)
-    table["grade"] = np.where(table.b + random.normal(size=80) > 0, "good", "poor")
+    table = pd.DataFrame(random.normal(size=(120, 2)), columns=["a", "b"])
+    table["site"] = random.choice(["north", "south", "west"], 120)
+    table["y"] = 50 + 9 * table.a + 5 * (table.site == "west") + random.normal(0, 3, 120)
+    table["grade"] = np.where(table.b + random.normal(size=120) > 0, "good", "poor")
     table.loc[::7, "a"] = table.loc[::9, "site"] = None
-    table.to_csv(folder / "table.csv", index=False)
     (folder / "images").mkdir()
-    synthetic.draw_shapes(folder / "images", per_class=8, side=9)
-    synthetic.write_messages(folder / "text.csv", rows=60)
-    synthetic.write_ratings(folder / "ratings.csv", users=12, items=20, rows=120)
+    synthetic.draw_shapes(folder / "images", per_class=12, side=9)
+    synthetic.write_messages(folder / "text.csv", rows=90)
+    synthetic.write_ratings(folder / "ratings.csv", users=12, items=20, rows=180)
+    # A third of each kind is for testing, since rows that were trained on are not scored.
+    for image in sorted((folder / "images").glob("*/*.png"))[::3]:
+        (place := folder / "test_images" / image.parent.name).mkdir(parents=True, exist_ok=True)
+        image.rename(place / image.name)
+    tables = {name: pd.read_csv(folder / f"{name}.csv") for name in ("text", "ratings")}
+    for name, rows in (tables | {"table": table}).items():
+        rows = rows.drop_duplicates()
+        rows[::3].to_csv(folder / f"test_{name}.csv", index=False)
+        rows.drop(rows.index[::3]).to_csv(folder / f"{name}.csv", index=False)
     return {path.stem: path for path in folder.iterdir()}
 
 
@@ -64,10 +72,11 @@ def exported(folder, kind):
 @pytest.mark.parametrize(("data", "options"), CASES)
 def test_a_model_trains_reloads_predicts_and_exports(train, paths, capfd, data, options):
     target = ["data.target=y"] if data == "table" and "target" not in options else []
-    common = f"data={data}", f"data.path={paths[data]}", f"data.test_path={paths[data]}"
+    test = paths[f"test_{data}"]
+    common = f"data={data}", f"data.path={paths[data]}", f"data.test_path={test}"
     small = "trainer.max_epochs=2", "model.width=6", "validation=holdout"
     trained = train(*common, *target, *small, *options.split())
-    predicted = predict(trained.folder, paths[data])
+    predicted = predict(trained.folder, test)
     fitted = nnfit.load(trained.folder)
     targets = fitted.model.spec.targets
 
@@ -83,7 +92,7 @@ def test_a_model_trains_reloads_predicts_and_exports(train, paths, capfd, data, 
 
     numbers = predicted.filter(regex="^(p_|prediction)").select_dtypes("number").to_numpy()
     spreads = [1 if t.classes else predicted[t.name].std() for t in targets for _ in range(t.width)]
-    x = fitted.model.encoder.encode(next(fitted.model.encoder.read(paths[data])))
+    x = fitted.model.encoder.encode(next(fitted.model.encoder.read(test)))
     lone = x[:1, : x[0].count_nonzero()] if data == "text" else x[:1]
     models = {kind: exported(trained.folder, kind) for kind in ("pt2", "onnx")}
     for name, model in (models | {"python": lambda x: fitted.model(x).numpy()}).items():
@@ -95,7 +104,7 @@ def test_a_model_trains_reloads_predicts_and_exports(train, paths, capfd, data, 
             assert np.abs(model(x[:1, :1]) - fitted.model(x[:1, :1]).numpy()).max() < 1e-5, name
 
     assert run(["inspect", f"run={trained.folder}"]) == 0
-    count = trained.metrics["parameters"]
+    count = trained.metrics["parameters"] // len(fitted.model.parts)
     assert f"{count:,} parameters, {count:,} trainable" in capfd.readouterr().out
 
 

@@ -67,7 +67,7 @@ def test_seeds_that_agree_make_no_gain_that_the_rows_do_not_show(make_sweep, gai
     for entry, gain in zip(entries, gains, strict=True):
         entry.metrics.gain = gain
     assert expected in verdict(entries)
-    assert (rank(entries).command is None) == (expected == "There is no winner")
+    assert (rank(entries).winner is None) == (expected == "There is no winner")
 
 
 @pytest.mark.parametrize(

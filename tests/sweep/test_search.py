@@ -47,7 +47,7 @@ def test_every_kind_of_range_is_searched_and_seeds_are_averaged(train, searches)
     assert set(board["optimizer.weight_decay"]) <= {0, 0.25, 0.5, 0.75}
     means = [fmean(done.job(2 * n + seed)["val"]["loss"] for seed in (0, 1)) for n in range(6)]
     assert [trial.value for trial in searches[0].history] == means
-    assert "Train the winner again" in done.out
+    assert " again:\n  nnfit train " in done.out
     assert done.err == ""
 
 

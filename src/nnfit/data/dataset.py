@@ -118,6 +118,12 @@ class Rows:
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def are_counted(self) -> bool:
+        """Whether the weights are small whole numbers, and so stand for repeated rows."""
+        weights = self.weights
+        return weights is not None and bool(weights.mean() <= 10 and not weights.frac().any())
+
     def subset(self, kept: Tensor) -> "Rows":
         """The rows for which `kept`, (N,) booleans, holds."""
         rows = kept.nonzero()[:, 0]

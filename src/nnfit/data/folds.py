@@ -23,10 +23,18 @@ class Fold:
     train: Tensor
     val: Tensor
 
+    @property
+    def _observed(self) -> Tensor:
+        """The training rows, each as often as its weight says if the weights are counts."""
+        rows = self.dataset.rows
+        if rows.weights is None or not rows.are_counted:
+            return self.train
+        return self.train.repeat_interleave(rows.weights[self.train].long())
+
     @cached_property
     def scaler(self) -> Scaler:
         scaler = self.dataset.encoder.scaler()
-        scaler.fit(self.dataset.rows.inputs, self.train)
+        scaler.fit(self.dataset.rows.inputs, self._observed)
         if self.dataset.adapt_scaler_:
             self.dataset.adapt_scaler_(scaler)
         return scaler.eval()
@@ -36,7 +44,7 @@ class Fold:
         """A center and a scale for each target; 0 and 1 for one that is left as it is."""
         if self.dataset.target_scaling:
             return self.dataset.target_scaling
-        values = self.dataset.rows.targets[self.train]
+        values = self.dataset.rows.targets[self._observed]
         scaled = torch.tensor([not target.classes for target in self.dataset.targets])
         scaled &= self.dataset.scale_targets
         spread = values.std(dim=0, correction=0)

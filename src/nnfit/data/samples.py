@@ -7,8 +7,6 @@ from nnfit.data.dataset import Rows
 from nnfit.data.folds import Fold, spread
 from nnfit.networks.fitting import Sample
 
-MOST_REPEATS = 10  # the mean weight up to which whole numbers stand for repeated rows
-
 
 def row_weights(rows: Rows) -> Tensor:
     """How many observations each row counts as: (N,) float64.
@@ -18,8 +16,7 @@ def row_weights(rows: Rows) -> Tensor:
     weights = rows.weights
     if weights is None:
         return torch.ones((), dtype=torch.float64).expand(len(rows))
-    are_counts = weights.mean() <= MOST_REPEATS and not weights.frac().any()
-    return weights if are_counts else weights / weights.mean()
+    return weights if rows.are_counted else weights / weights.mean()
 
 
 def sample_of(fold: Fold, dtype: torch.dtype, most: int = 4096) -> Sample:

@@ -13,7 +13,8 @@ from nnfit.data.folds import spread
 
 FEWEST_ROWS = 8
 MOST_CELLS = 3  # of one column. More are a feature of the data
-FAR, WILD = 3.0, 10.0  # times as far from the median as any other cell
+# Times as far from the median as any other cell: far, wild beside a light tail, and beside any.
+FAR, WILD, WILDER = 3.0, 5.0, 10.0
 LIGHT_TAIL = 6.0  # the farthest of the other cells over the typical one; 4.4 for 300 normal values
 TAIL = 20  # cells that measure how heavy a tail is
 CHANCE = 1e-3  # that a table with heavy tails and no bad cell loses a row
@@ -79,7 +80,9 @@ def _far_cells(values: Tensor, chance: float) -> Iterator[tuple[int, bool]]:
         heaviness = float((rest[:-1] / rest[-1]).log().sum()) + 1e-9
         is_beyond = (1 + count * math.log(ratio) / heaviness) ** (1 - len(rest)) < chance
         if is_light or is_beyond:
-            yield from ((row, ratio >= WILD) for row in rows[:count].tolist())
+            yield from (
+                (row, ratio >= (WILD if is_light else WILDER)) for row in rows[:count].tolist()
+            )
             return
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from nnfit.data.dataset import Dataset
 
-POINTS = range(3, 31)
+POINTS = range(3, 101)
+MOST_BY_INPUTS = 30  # more levels of an input are more likely its rounding
 SEPARATION = 4.0  # the least gap between two levels, over the widest level's own range
 
 
@@ -57,7 +58,7 @@ def _of_inputs(inputs: list[Tensor], y: Tensor) -> list[Tensor]:
         # With several inputs, the others' effects would hide what a finer level tells.
         levels.append(_finest(x, y, coarsest) if len(inputs) == 1 else [*_levelings(x)][-1])
     points, point = torch.stack(levels, dim=1).unique(dim=0, return_inverse=True)
-    if len(points) not in POINTS or 2 * len(points) > len(y):
+    if not POINTS[0] <= len(points) <= min(MOST_BY_INPUTS, len(y) / 2):
         return []
     unexplained = _variance_within(y, point) / y.var()
     # Nothing lies between counts such as 1, 2 and 3, unless the target is as exact as a reading.

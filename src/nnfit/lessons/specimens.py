@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from nnfit.networks.build import build_network
 from nnfit.networks.layers import ACTIVATIONS
-from nnfit.recipe import Activation, Architecture
+from nnfit.recipe import Architecture, Choice
 from nnfit.spec import Spec, Tabular, Target
 
 
-def dense(*sizes: int, activation: Activation = "tanh") -> nn.Module:
+def dense(*sizes: int, activation: Choice = "tanh") -> nn.Module:
     """A dense network of these sizes, as in dense(1, 13, 1). Two sizes give the linear model."""
     in_features, *hidden, out_features = sizes
     design = Architecture("mlp" if hidden else "linear", tuple(hidden), activation=activation)

@@ -105,11 +105,11 @@ class Standings:
 
     @property
     def command(self) -> str | None:
-        """The shell command that trains the winner again, on its first seed, not its luckiest."""
-        if self.winner is None:
+        """The shell command that trains the leader again, on its first seed, not its luckiest."""
+        if self.leader is None:
             return None
         first = min(
-            self.winner.entries, key=lambda entry: (entry.metrics.status != "ok", entry.job)
+            self.leader.entries, key=lambda entry: (entry.metrics.status != "ok", entry.job)
         )
         return shlex.join(["nnfit", "train", *first.overrides])
 

@@ -52,7 +52,9 @@ def sweep_summary(standings: Standings, folder: Path) -> str:
         _groups(standings),
         _failures(standings),
         "\n".join(map(printable, standings.verdict)),
-        f"Train the winner again:\n  {printable(command)}" if command else "",
+        f"Train the {'winner' if standings.winner else 'first'} again:\n  {printable(command)}"
+        if command
+        else "",
         _files(folder, {"Leaderboard": folder / LEADERBOARD, "Report": folder / REPORT}),
     )
 

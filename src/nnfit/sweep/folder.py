@@ -82,11 +82,14 @@ def sum_up(folder: Path) -> Standings:
     jobs = [job for job in files.job_folders(folder) if (job / files.METRICS).exists()]
     if not jobs:
         raise UserError(f"No job of {folder} has ended. {files.resume_hint(folder)}")
-    overrides = [files.read_launch(job).overrides for job in jobs]
+    launches = [files.read_launch(job) for job in jobs]
+    swept = swept_settings([launch.overrides for launch in launches])
     standings = rank(
         [
-            Entry(int(job.name), settings, lines, files.read_metrics(job))
-            for job, settings, lines in zip(jobs, swept_settings(overrides), overrides, strict=True)
+            Entry(
+                int(job.name), settings, [*launch.flags, *launch.overrides], files.read_metrics(job)
+            )
+            for job, settings, launch in zip(jobs, swept, launches, strict=True)
         ],
         partial(_losses_by_block, folder),
     )

@@ -40,6 +40,12 @@ def test_rows_share_a_fingerprint_exactly_when_they_are_equal_but_for_padding(ro
     assert (prints[:, None] == prints).equal((padded[:, None] == padded).all(dim=2))
 
 
+@pytest.mark.parametrize("dtype", [torch.long, torch.float64])
+def test_no_two_pairs_of_small_numbers_share_a_fingerprint(dtype):
+    pairs = torch.cartesian_prod(*[torch.arange(-20, 300, dtype=dtype)] * 2)
+    assert len(fingerprints(pairs).unique()) == len(pairs)
+
+
 @pytest.mark.parametrize("validation", ["auto", "holdout", "kfold"])
 @pytest.mark.parametrize("jitter", [0, 0.01])
 def test_copies_and_near_copies_stay_on_one_side(study, random, validation, jitter):

@@ -110,11 +110,15 @@ def _pairs(values: Tensor) -> int:
 def _hashed(rows: Tensor) -> Tensor:
     """A hash of each 64-bit word and its place, which is 0 for 0: (N, ...) -> (N, words)."""
     words = _words(rows).numpy().view(np.uint64)
-    words = (words ^ words >> 32) * (np.arange(words.shape[1], dtype=np.uint64) * 2 + 1)
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # splitmix64's
-        words *= np.uint64(factor)
-        words ^= words >> 29
-    return torch.from_numpy(words.view(np.int64))
+    places = _mixed(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | 1
+    return torch.from_numpy(_mixed(_mixed(words) * places).view(np.int64))
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """The finalizer of splitmix64."""
+    words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ words >> 27) * np.uint64(0x94D049BB133111EB)
+    return words ^ words >> 31
 
 
 def _words(rows: Tensor) -> Tensor:

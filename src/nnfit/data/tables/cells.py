@@ -39,7 +39,7 @@ def looks_like_value(cell: str) -> bool:
 def strings(cells: Series) -> Series:
     """Cells of any type as text, with NaN for an empty one."""
     if cells.dtype == object:
-        cells = cells.map(_string, na_action="ignore")
+        cells = cells.map(lambda x: x.decode(errors="replace") if isinstance(x, bytes) else x)
     return cells.astype("str")
 
 
@@ -62,9 +62,6 @@ def refuse(cells: Series, bad: Mask, problem: str) -> None:
 
 def sample(cells: Series, size: int = 1000) -> Series:
     """Filled cells from all along the column."""
-    cells = cells.dropna()
-    return cells.iloc[:: len(cells) // size + 1]
-
-
-def _string(cell: object) -> str:
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    some = cells.iloc[:: len(cells) // (4 * size) + 1].dropna()
+    some = some if len(some) >= size else cells.dropna()
+    return some.iloc[:: len(some) // size + 1]

@@ -5,8 +5,9 @@ does not explain. That alone proves nothing: a set point of -200 lies there too.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -40,10 +41,9 @@ def find_suspects(columns: dict[str, Floats]) -> tuple[dict[str, list[float]], s
     ends = Counter(end for values in columns.values() for end in set(_ends(values)))
     common = {end for end, count in ends.items() if count > 2}
     suspects = {name: list(_suspects(values, common)) for name, values in columns.items()}
-    counts: dict[float, np.ndarray] = defaultdict(int)  # type: ignore[arg-type]
-    for name, value in ((name, value) for name, some in suspects.items() for value in some):
-        counts[value] += holding(columns[name], [value])
-    return suspects, {value for value, count in counts.items() if count.max() > 2}
+    holders = {v: [n for n in columns if v in suspects[n]] for v in chain(*suspects.values())}
+    filled = {v: np.sum([holding(columns[n], [v]) for n in some], 0) for v, some in holders.items()}
+    return suspects, {value for value, counts in filled.items() if counts.max() > 2}
 
 
 def stands_out(rows: Mask, values: Floats) -> bool:

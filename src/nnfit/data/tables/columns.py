@@ -56,11 +56,11 @@ class Column(Struct, frozen=True, omit_defaults=True):
     def dates_among(self, text: Series, readings: Floats, said: bool | None) -> Floats:
         """A date such as 13/02/2024 shows its own order. Any other has that of training."""
         order = np.full(len(text), bool(self.dayfirst if said is None else said))
-        if said is None and (unclear := dates.unclear(readings)).any():
+        if said is None and (unclear := np.ptp(readings, axis=0) > 0).any():
             dots = text.str.match(dates.DOTTED).to_numpy(bool) & (not self.dotted)
+            contrary = np.isnan(readings[int(order[0])]) & np.isfinite(readings).any(axis=0)
             order |= dots
-            shown = dates.day_comes_first(readings[:, ~dots])
-            if self.dayfirst is None or shown not in (None, self.dayfirst):
+            if self.dayfirst is None or (contrary & ~dots).any():
                 fix = "Add data.dayfirst=true or data.dayfirst=false, or write it as 2024-01-31."
                 refuse(text, unclear & ~dots, f"may have the day or the month first. {fix}")
         usual, other = np.where(order, readings[::-1], readings)

@@ -1,13 +1,12 @@
 """Dates as days since 1970, and times of day as a share of a day."""
 
 from collections.abc import Collection
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from pandas import Series
 
-from nnfit.data.tables.cells import MONTH, Floats, Mask, present, sample
+from nnfit.data.tables.cells import MONTH, Floats, present, sample
 
 DOTTED = r"\s*\d\d?\."  # as in 01.02.2024, which nearly nobody writes with the month first
 _YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}|\d\d)\b"
@@ -15,24 +14,20 @@ _DATE = rf"(?i)^\d{{4}}-\d\d|^\d{{8}}(?:T|$)|^\d{{4}}$|^(?:\w+,? )?(?:\d+\w*[-. 
 _TIME = r"(?i)^(\d{1,3})(?::([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?|\.([0-5]\d)\.([0-5]\d)) ?([ap]m)?$"
 
 
-def calendar_kind(
-    cells: Series, missing: Collection[str] = (), least: float = 0.8
-) -> Literal["date", "time"] | None:
-    """Which of the two the column holds, if more than `least` of its cells hold either."""
+def calendar_kind(cells: Series, missing: Collection[str] = (), least: float = 0.8) -> str | None:
+    """Either "date" or "time", if more than `least` of the cells hold one or the other."""
     cells = present(sample(cells, 200), missing).dropna()
     if cells.str.contains(r"\d\D+\d|\d{4}").sum() <= least * len(cells):
         return None
-    dates, times = (
-        np.isfinite(read_dates(cells)).any(axis=0).sum(),
-        np.isfinite(read_times(cells)).sum(),
-    )
-    return None if max(dates, times) <= least * len(cells) else "date" if dates >= times else "time"
+    dates = np.isfinite(read_dates(cells)).any(axis=0).mean()
+    times = np.isfinite(read_times(cells)).mean()
+    return None if max(dates, times) <= least else "date" if dates >= times else "time"
 
 
 def read_dates(text: Series) -> Floats:
     """Each date with the month first and with the day first, or NaN: (2, N). Zones become UTC."""
-    if pd.api.types.is_datetime64_any_dtype(text):
-        return np.tile(_days(pd.to_datetime(text, utc=True)), (2, 1))
+    if text.dtype.kind == "M" or text.dropna().str.fullmatch(r"\d{4}-\d\d-\d\d[ T\d:]*").all():
+        return np.tile(_days(text), (2, 1))
     if not text.str.match(_YEAR_LAST).any():
         return np.tile(_parse(text), (2, 1))
     for pattern, replacement in (
@@ -49,10 +44,6 @@ def day_comes_first(readings: Floats) -> bool | None:
     """The order that the dates show, by those such as 13/02/2024 that have only one reading."""
     month_first, day_first = (np.isfinite(readings) & np.isnan(readings[::-1])).sum(axis=1)
     return bool(day_first >= month_first) if day_first or month_first else None
-
-
-def unclear(readings: Floats) -> Mask:
-    return np.asarray(np.abs(readings[0] - readings[1]) > 0)
 
 
 def read_times(text: Series) -> Floats:
@@ -87,14 +78,15 @@ def _parse(iso: Series) -> Floats:
     ):
         iso = iso.str.replace(pattern, replacement, regex=True)
     iso = iso.where(iso.str.contains(_DATE) & ~iso.str.match(r"\d{4}-(?:1[3-9]|[2-9]\d)"))
-    days = _days(pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=True))
+    days = _days(iso)
     # Month names and AM or PM take the slow parser.
     worded = np.isnan(days) & iso.str.contains(r"[A-Za-z]{2}").to_numpy(bool)
     worded &= iso.str.contains(r"\d\D+\d\d|\d{4}").to_numpy(bool)  # "May 3" has no year
-    days[worded] = _days(pd.to_datetime(iso[worded], format="mixed", errors="coerce", utc=True))
+    days[worded] = _days(iso[worded], "mixed")
     return days
 
 
-def _days(moments: Series) -> Floats:
+def _days(text: Series, form: str = "ISO8601") -> Floats:
+    moments = pd.to_datetime(text, format=form, errors="coerce", utc=True)
     stamps = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
     return (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")

@@ -10,15 +10,14 @@ from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 from pandas import DataFrame, RangeIndex
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from nnfit.config import Layout
 from nnfit.data.tables import limits
 from nnfit.data.tables.cells import looks_like_value
 from nnfit.data.tables.layout import Hints
-from nnfit.data.tables.structure import Row, Structure, find_structure, head_length
+from nnfit.data.tables.structure import HEAD, Row, Structure, find_structure
 from nnfit.errors import UserError
 
 BLOCK = 1 << 23  # characters parsed at a time
@@ -31,7 +30,7 @@ def stream_text(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFrame]
     encoding = encoding_of(path, layout, hints)
     rest = blocks(path, encoding)
     first = next(rest, "")
-    lines = list(islice(io.StringIO(first), head_length(layout)))
+    lines = list(islice(io.StringIO(first), HEAD + (layout.header or 0)))
     separator = _separator(lines, layout, hints)
     structure = find_structure(dict(_records(lines, 1, separator)), layout, hints, separator)
     if not (layout.encoding or encoding.lower().startswith("utf")):
@@ -74,21 +73,17 @@ def blocks(path: Path, encoding: str) -> Iterator[str]:
                 block = "".join([block, *rest]).replace("\0", "").removesuffix("\x1a")
                 yield block if block.endswith("\n") else block + "\n"
     except (UnicodeError, LookupError) as error:
-        raise UserError(
-            f"It cannot be read as {encoding} text ({error}). Name its encoding, as in "
-            "data.encoding=cp1252, or save it as UTF-8."
-        ) from None
+        fix = "Name its encoding, as in data.encoding=cp1252, or save it as UTF-8."
+        raise UserError(f"It cannot be read as {encoding} text ({error}). {fix}") from None
 
 
 def _separator(lines: list[str], layout: Layout, hints: Hints) -> str:
-    if layout.separator is not None:
-        separator = _SPELLED.get(layout.separator, layout.separator)
-        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-            raise UserError(
-                f"data.separator={layout.separator} is not allowed. "
-                "Give one character, or one of: tab, space, comma, semicolon."
-            )
-        return separator
+    said, trained = (_SPELLED.get(s or "", s) for s in (layout.separator, hints.separator))
+    if said is not None:
+        if len(said) != 1 or not said.isascii() or said in '"\r\n\0':
+            fix = "Give one character, or one of: tab, space, comma, semicolon."
+            raise UserError(f"data.separator={layout.separator} is not allowed. {fix}")
+        return said
     if lines and (declared := re.fullmatch(r"sep=([,;\t|])\n", lines[0])):  # Excel's convention
         return declared[1]
     from clevercsv import Detector
@@ -96,18 +91,13 @@ def _separator(lines: list[str], layout: Layout, hints: Hints) -> str:
     lines = [line for line in lines if line.strip()]
     sample = [line[:1000].strip(" \n") + "\n" for line in lines[-30:]]  # titles lie further up
     dialect = Detector().detect("".join(sample), delimiters=",;\t| ") if sample else None
-    found = [
-        _SPELLED.get(hints.separator or "", hints.separator),
-        getattr(dialect, "delimiter", ""),
-    ]
-    tables = {
-        separator: [row for _, row in _records(lines, 1, separator)]
-        for separator in filter(None, [*found, "\t", ";", ",", "|", " ", ONE_COLUMN])
-    }
-    if lines and hints.count_in(tables[ONE_COLUMN][0]) and "\t" not in lines[-1]:
+    if lines and hints.count_in([lines[0].strip('"\n')]) and "\t" not in lines[-1]:
         return ONE_COLUMN  # the first line is a name, whatever the others hold
-    for separator, rows in tables.items():
-        if separator == "\t" and _is_aligned(rows):
+    for separator in filter(None, [trained, getattr(dialect, "delimiter", ""), *"\t;,| "]):
+        rows = [row for _, row in _records(lines, 1, separator)]
+        # Where tabs and spaces together line the columns up, a cell has several numbers.
+        last = rows[-1] if rows and separator == "\t" else []
+        if any("  " in cell and all(map(looks_like_value, cell.split())) for cell in last):
             return " "
         if _splits(rows, separator) and not (separator == "," and _is_decimal(lines, layout)):
             return separator
@@ -128,12 +118,6 @@ def _splits(rows: list[Row], separator: str) -> bool:
     return width > 1 and regular and not one_name
 
 
-def _is_aligned(rows: list[Row]) -> bool:
-    """Whether tabs and spaces together line the columns up, so that a cell has several numbers."""
-    cells = rows[-1] if rows else []
-    return any("  " in cell and all(map(looks_like_value, cell.split())) for cell in cells)
-
-
 def _is_decimal(lines: list[str], layout: Layout) -> bool:
     """Whether the commas lie inside the numbers of a single column."""
     numbers = [re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", line.strip()) for line in lines]
@@ -151,7 +135,10 @@ def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         with suppress(csv.Error):
             for cells in reader:
-                if _are_rows(lines[done : offset + reader.line_num], separator, len(cells)):
+                # Quotes do not join lines that are whole rows. Prose has commas, so it takes more.
+                joined = lines[done : offset + reader.line_num]
+                many = len(joined) > (3 if separator in ", " else 1) and len(cells) > 1
+                if many and all(x.count(separator) == len(cells) - 1 for x in joined if x.strip()):
                     break
                 yield start + done, [cell.strip() for cell in cells]
                 done = offset + reader.line_num
@@ -160,48 +147,32 @@ def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int
             done += 1
 
 
-def _are_rows(lines: list[str], separator: str, width: int) -> bool:
-    """Whether lines that quotes join are each a whole row. Prose has commas, so it takes more."""
-    enough = len(lines) > (3 if separator in ", " else 1) and width > 1
-    return enough and all(line.count(separator) == width - 1 for line in lines if line.strip())
-
-
 def _parse(block: str, start: int, separator: str, structure: Structure) -> DataFrame:
     """Arrow parses a block of regular rows. Python's reader, which is slower, takes the others."""
     if separator == " ":
         block = "".join(" ".join(line.split()) + "\n" for line in io.StringIO(block))
     names, width = structure.names[: structure.width], len(structure.names)
+    types = dict.fromkeys(names, pa.large_string())
     if separator == " " or f'{separator} "' not in block:
         with suppress(pa.ArrowInvalid):
-            table = pyarrow.csv.read_csv(
+            table = read_csv(
                 pa.py_buffer(block.encode()),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=8 * BLOCK),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(structure.names, pa.large_string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    include_columns=structure.names,
-                    include_missing_columns=True,
-                ),
+                ReadOptions(column_names=names, block_size=8 * BLOCK),
+                ParseOptions(delimiter=separator, ignore_empty_lines=False),
+                ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
             )
             if len(table) == block.count("\n"):
-                if any(space in block for space in {" ", "\t"} - {separator}):
-                    table = pa.table([_trim(cells) for cells in table.columns], structure.names)
                 frame = table.to_pandas().set_axis(RangeIndex(start, start + len(table)))
+                frame = frame.reindex(columns=structure.names).astype("str")
+                if any(space in block for space in {" ", "\t"} - {separator}):
+                    frame = frame.apply(lambda cells: cells.str.strip(" \t")).replace("", None)
                 # An empty line is a row only where a row of gaps would have no separator.
-                if width > 1 and table.column(0).null_count:
-                    return frame[list(map(bool, block.split("\n")[:-1]))]
-                return frame
+                whole = width == 1 or not table.column(0).null_count
+                return frame if whole else frame[list(map(bool, block.split("\n")[:-1]))]
     records = _records(list(io.StringIO(block)), start, separator)
     filled = ((n, row) for n, row in records if any(row) or row[1:] or width == 1)
     rows = {number: _pad(row, number, structure, separator) for number, row in filled}
     return DataFrame(rows.values(), list(rows), structure.names, dtype="str").replace("", None)
-
-
-def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.ascii_trim_whitespace(cells)
-    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def _pad(row: Row, number: int, structure: Structure, separator: str) -> Row:

@@ -13,12 +13,12 @@ from pandas import DataFrame, Series
 from torch import Tensor
 
 from nnfit.config import Layout
+from nnfit.data import format1
 from nnfit.data.dataset import Encoder
-from nnfit.data.tables import dates
-from nnfit.data.tables.cells import Floats, present, sample, strings
+from nnfit.data.tables.cells import sample, strings
 from nnfit.data.tables.columns import Column
 from nnfit.data.tables.layout import Hints, headerless, listing, match_name, with_text_names
-from nnfit.data.tables.numeric import Numerals, Percent
+from nnfit.data.tables.numeric import Numerals
 from nnfit.data.tables.reading import stream_table
 from nnfit.data.tables.scaler import TableScaler
 from nnfit.data.text import words
@@ -78,17 +78,15 @@ class TableEncoder(Encoder, frozen=True):
         an unseen level, or else its position in `levels`, counted from 1. A word is 1 or 0.
         """
         layout, cells = frame.attrs.get("layout", Layout()), self.cells(frame, self.hints.names)
-        shared = [
-            sample(cells[c.name], 200) for c in self.columns if c.kind == "number" and not c.settled
-        ]
-        text = [strings(some) for some in shared if some.dtype.kind == "O"]
-        decimal = Numerals(pd.concat(text)).decimals if text else ""
-        decimal, blocks = decimal if len(decimal) == 1 else "", []
+        shared = (cells[c.name] for c in self.columns if c.kind == "number" and not c.settled)
+        text = [strings(sample(some, 200)) for some in shared if some.dtype.kind == "O"]
+        marks = Numerals(pd.concat(text)).decimals if text else ""
+        decimal, blocks = marks if len(marks) == 1 else "", []
         for name, group in groupby(self.columns, lambda column: column.name):
             if (columns := list(group))[0].kind == "word":
                 blocks.append(words.read_words(cells[name], [c.levels[0] for c in columns]))
             else:
-                read = Column.read if self.strict else _read_as_format_1
+                read = Column.read if self.strict else format1.read_column
                 blocks.append(read(columns[0], cells[name], layout, decimal))
         return torch.from_numpy(np.column_stack(blocks))
 
@@ -98,10 +96,8 @@ class TableEncoder(Encoder, frozen=True):
         frame.attrs, header = {}, list(frame)
         found = {name: match_name(name, header) for name in names}
         if absent := [name for name, match in found.items() if match is None]:
-            raise UserError(
-                f"The model needs columns that the table lacks: {listing(absent)}. "
-                f"The table has: {listing(header)}."
-            )
+            problem = f"The model needs columns that the table lacks: {listing(absent)}."
+            raise UserError(f"{problem} The table has: {listing(header)}.")
         return {name: frame[match] for name, match in found.items()}
 
     def named(self, frame: DataFrame) -> DataFrame:
@@ -125,16 +121,3 @@ class TableEncoder(Encoder, frozen=True):
         """Among labels alone, nothing would tell a first row from a header."""
         unsure = layout.header is None and {kind for _, kind in self.kinds} == {"category"}
         return replace(layout, header=False) if unsure and headerless(self.header) else layout
-
-
-def _read_as_format_1(column: Column, cells: Series, layout: Layout, decimal: str) -> Floats:
-    """It took marks and the order of dates from the file, and a percentage as it was stored."""
-    if column.kind == "date" and layout.dayfirst is None:
-        layout = replace(layout, dayfirst=dates.day_comes_first(dates.read_dates(present(cells))))
-    if column.kind == "number" and cells.dtype.kind == "O":
-        if (numerals := Numerals(sample(cells))).plain is None:
-            cells = cells.map(lambda cell: float(cell) if isinstance(cell, Percent) else cell)
-            cells = cells.replace(r" ?% ?", "", regex=True)
-        own = numerals.decimals or ("" if column.settled else decimal)
-        layout = replace(layout, decimal=layout.decimal or (own if own in (",", ".") else None))
-    return column.read(cells, layout)

@@ -53,17 +53,12 @@ class Gaps:
                 )
         for code, counts in self.found.items():
             where = listing([f"{name} ({count:,})" for name, count in counts.items()])
-            notes.append(
-                f"Took {spell(code)} to mean missing in {where}. data.missing=[] keeps it."
-            )
+            note = f"Took {spell(code)} to mean missing in {where}."
+            notes.append(f"{note} data.missing=[] keeps it.")
         for name in self.values.keys() & columns.keys():
             # A table tends to use one code for all, so it holds for later rows of other columns.
-            values = self.values[name]
-            held = (
-                c
-                for c, met in self.found.items()
-                if name in met or (c not in values and lies_apart(c, values))
-            )
+            values, own = self.values[name], [c for c, met in self.found.items() if name in met]
+            held = {*own, *(c for c in self.found if c not in values and lies_apart(c, values))}
             columns[name] = replace(columns[name], codes=self.stated or tuple(sorted(held)))
 
     def _take(self, name: str, code: float, rows: Mask) -> None:

@@ -98,10 +98,8 @@ class Inputs:
         pairs = zip(targets, answers.T, strict=True)
         if any(screening.is_sorted_by(x, y, len(target.classes)) for target, y in pairs):
             return "numbers the rows, which are sorted by the target"
-        rows, ys = (
-            np.argsort(x)[:: len(x) // SAMPLE + 1],
-            np.column_stack(indicators(targets, answers)),
-        )
+        rows = np.argsort(x)[:: len(x) // SAMPLE + 1]
+        ys = np.column_stack(indicators(targets, answers))
         others = {n: survey.values[n][rows] for n in numbers[: min(50, len(x) // 5)] if n != name}
         if not screening.is_followed(x[rows], ys[rows], DataFrame(others, rows)):
             return "numbers the rows, and the target does not follow it"

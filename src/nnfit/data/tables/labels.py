@@ -6,13 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pandas as pd
-from pandas import Series
+from pandas import Series, api, factorize, to_numeric
 
 from nnfit.data.tables.cells import NO_LABEL, Floats, sample, strings
 
 _DECIMAL = re.compile(r"[-+]?\d+([.,]\d{0,2}|\.\d+(e[-+]?\d+)?|e[-+]\d+)", re.IGNORECASE)
-_WORDS_FOR_GAPS = ("NA", "N/A", "n/a", "null", "NULL")  # which are also words for other things
 
 
 def count_labels(cells: Series) -> Counter[str]:
@@ -35,7 +33,7 @@ def find_levels(counts: Counter[str], gaps: Collection[str]) -> tuple[list[str],
     levels, slips = Counter[str](), dict[str, str]()
     for usual, *others in spellings.values():
         rare = all(counts[usual] > counts[o] <= max(1, counts[usual] / 20) for o in others)
-        if rare and (not others or len(usual) > 2 or usual.lower() in ("no", "ok")):  # m is not M
+        if rare and (not others or _is_word(usual)):
             levels[_shortest(usual)] = sum(counts[label] for label in (usual, *others))
             slips |= dict.fromkeys(others, usual)
         else:
@@ -49,28 +47,26 @@ def gap_words(missing: Collection[str]) -> frozenset[str]:
 
 def doubtful_gaps(counts: Counter[str], missing: Collection[str]) -> list[str]:
     """Spellings of a gap that are as common as a label, and may be one: NA for North America."""
-    gaps = gap_words(missing)
-    least = min((count for label, count in counts.items() if label not in gaps), default=np.inf)
-    return [w for w in _WORDS_FOR_GAPS if w not in missing and counts[w] >= max(3, least / 2)]
+    least = min(map(counts.__getitem__, counts.keys() - gap_words(missing)), default=np.inf)
+    words = ("NA", "N/A", "n/a", "null", "NULL")
+    return [word for word in words if word not in missing and counts[word] >= max(3, least / 2)]
 
 
 def read_labels(cells: Series, levels: Sequence[str], missing: Collection[str] = ()) -> Floats:
     """Each cell's index among `levels`, with NaN for a gap and -1 for any other label."""
     found: dict[str, float] = dict.fromkeys(gap_words(missing), np.nan)
     found |= {level: index for index, level in enumerate(levels)}
-    folded: dict[str, int] = {}
-    for index, key in enumerate(map(_key, levels)):
-        folded[key] = -1 if key in folded else index
-    codes, distinct = pd.factorize(strings(cells))
+    keys = Counter(map(_key, levels))
+    folded = {key: index for index, key in enumerate(map(_key, levels)) if keys[key] == 1}
+    codes, distinct = factorize(strings(cells))
     places = [found[x] if x in found else folded.get(_key(x), -1) for x in map(_spell, distinct)]
     return np.array([*places, np.nan], np.float64)[codes]  # a gap's code is -1
 
 
 def in_order(levels: Sequence[str]) -> tuple[str, ...]:
     """Numbers by their value, then words. The order never depends on that of the rows."""
-    values = pd.to_numeric(Series(levels, dtype="str"), errors="coerce").fillna(np.inf)
-    words = (level.removesuffix(".") for level in levels)
-    keys = (w.casefold() if len(w) > 2 or w in ("No", "NO", "Ok", "OK") else w for w in words)
+    values = to_numeric(Series(levels, dtype="str"), errors="coerce").fillna(np.inf)
+    keys = (_key(level) if _is_word(level) else level for level in levels)
     return tuple(level for *_, level in sorted(zip(values, keys, levels, strict=True)))
 
 
@@ -80,7 +76,7 @@ def are_codes(cells: Series, typed: bool) -> bool:
     They are where a number would lose something: the zero of 01067, the difference between 1.1 and
     1.10, or the type of a string in a table that is `typed`.
     """
-    if not pd.api.types.is_string_dtype(cells := sample(cells, 20_000)):
+    if not api.types.is_string_dtype(cells := sample(cells, 20_000)):
         return False
     counts = cells.value_counts()
     text, few = counts.index.astype("str"), len(counts) <= 30
@@ -91,6 +87,11 @@ def are_codes(cells: Series, typed: bool) -> bool:
     common = text[(counts >= 3) & text.str.contains(r"\.\d*[1-9]")].astype(float)
     twins = few and 0 < 2 * common.duplicated().sum() < common.nunique() + 1
     return bool(padded or twins or (typed and (whole or few)))
+
+
+def _is_word(label: str) -> bool:
+    """Case tells apart symbols such as m and M, or Co and CO."""
+    return len(label) > 2 or label.lower() in ("no", "ok")
 
 
 def _spell(text: str) -> str:

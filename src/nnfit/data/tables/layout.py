@@ -3,13 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pandas import DataFrame
 
 from nnfit.errors import UserError
-
-T = TypeVar("T")
 
 
 class Hints(NamedTuple):
@@ -45,9 +43,7 @@ def handle(frame: DataFrame, name: str) -> str:
 
 def match_name(wanted: str, names: Sequence[str]) -> str | None:
     """`wanted` itself, or the only name that differs from it just in case and spacing."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if loosely(name) == loosely(wanted)]
+    alike = [wanted] if wanted in names else [n for n in names if loosely(n) == loosely(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -81,8 +77,6 @@ def listing(items: Sequence[object], most: int = 40) -> str:
     return ", ".join(map(str, items[:most])) + rest
 
 
-def several(option: T | tuple[T, ...] | None) -> tuple[T, ...]:
+def several(option: Any) -> tuple:
     """An option that takes one value or a list, as a tuple."""
-    if option is None:
-        return ()
-    return tuple(option) if isinstance(option, tuple | list) else (option,)
+    return () if option is None else option if isinstance(option, tuple) else (option,)

@@ -1,5 +1,7 @@
 """The largest and smallest tables that are accepted for training."""
 
+from pathlib import Path
+
 from nnfit.errors import UserError
 
 MIN_ROWS = 5
@@ -14,18 +16,12 @@ MAX_LINE = 4_000_000  # characters
 
 
 def check_shape(rows: int, columns: int) -> None:
-    for count, limit, noun in (
-        (columns, MAX_COLUMNS, "columns"),
-        (rows, MAX_ROWS, "rows"),
-        (rows * columns, MAX_CELLS, "cells"),
-    ):
+    sizes = {"columns": (columns, MAX_COLUMNS), "rows": (rows, MAX_ROWS)}
+    for noun, (count, limit) in (sizes | {"cells": (rows * columns, MAX_CELLS)}).items():
         if count > limit:
             raise UserError(f"The table has more than {limit:,} {noun}, which is the limit.")
 
 
-def check_bytes(size: int, limit: int) -> None:
-    if size > limit:
-        raise UserError(
-            f"The file is {size / 1e6:,.0f} MB, and the limit for its format is "
-            f"{limit / 1e6:,.0f} MB. Compress it, or use a sample of its rows."
-        )
+def check_bytes(path: Path, limit: int) -> None:
+    if path.expanduser().stat().st_size > limit:
+        raise UserError(f"It has more than {limit / 1e6:,.0f} MB, the limit for its format.")

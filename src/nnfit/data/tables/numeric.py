@@ -6,8 +6,9 @@ mark groups digits.
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 
 import numpy as np
@@ -26,7 +27,7 @@ MARK_NAMES = {",": "comma", ".": "point"}
 UNCLEAR = r"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
 GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}(?:[{other}]\d*)?"
 _FRACTION = r"[-+]?\d*[{mark}]\d+(?:[eE][-+]?\d+)?"
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _WITH_UNIT = (
     r"^(?P<number>[-+]?[\d.,]*\d[.,]?(?:[eE][-+]?\d+)?) ?"
     r"(?P<unit>(?:[^\x00-#&-@\[-`{-~][^\d\s]{0,11}[23]?)?)$"
@@ -53,28 +54,24 @@ class Numerals:
     def __init__(self, cells: Series, missing: Collection[str] = ()) -> None:
         self.cells, self.units = cells, Series(dtype="str")  # by position, of those that have one
         self.plain: Floats | None = None  # the values, if the cells are typed or need no tidying
-        self.marks = ""  # those that occur in the text
+        self.like = cache(self._like)
         if types.is_timedelta64_dtype(cells):
             cells = cells.dt.total_seconds()
         if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
-            self.plain = cells.to_numpy(np.float64, na_value=np.nan)
+            self.plain, self.text = cells.to_numpy(float, na_value=np.nan), Series(dtype="str")
             return
         text = strings(cells.map(_exactly) if cells.dtype == object else cells)
-        self.text = text.mask(text.isin(NO_LABEL)).reset_index(drop=True)
-        try:
-            _cast(self.text[:100])  # a cast is slow to fail
-            self.plain = _cast(self.text)
-        except pa.ArrowInvalid:
-            if self.text.str.contains(r"[^-+.,\deE]|^\D*$|-$").any():
-                self._tidy(present(self.text, missing))
-        self.marks = "".join(m for m in ",." if self.text.str.contains(m, regex=False).any())
-
-    def _tidy(self, text: Series) -> None:
-        for pattern, replacement in _TIDY:
-            text = text.str.replace(pattern, replacement, regex=True)
-        parts = pc.extract_regex(pa.array(text), _WITH_UNIT)
-        numbers, units = (pc.struct_field(parts, [place]).to_pandas() for place in (0, 1))
-        self.text, self.units = numbers.fillna(text), units[units.str.len() > 0]
+        self.text = text = text.reset_index(drop=True)
+        if (plain := _cast(text)) is None:
+            self.text = text = text.mask(text.isin(NO_LABEL))
+        self.plain = _cast(text) if plain is None else plain
+        if self.plain is None and text.str.contains(r"[^-+.,\deE]|^\D*$|-$").any():
+            text = present(text, missing)
+            for pattern, replacement in _TIDY:
+                text = text.str.replace(pattern, replacement, regex=True)
+            parts = pc.extract_regex(pa.array(text), _WITH_UNIT)
+            numbers, units = (pc.struct_field(parts, [place]).to_pandas() for place in (0, 1))
+            self.text, self.units = numbers.fillna(text), units[units.str.len() > 0]
 
     def read(self, thousands: str | None, units: Collection[str] = ()) -> tuple[Floats, Mask]:
         """The values, with NaN for gaps and words, and which cells were words.
@@ -89,9 +86,10 @@ class Numerals:
                     grouped = grouped & (~self.like(UNCLEAR, mark) | (mark == thousands))
                     text = text.mask(grouped, text.str.replace(mark, ""))
             text = text.str.replace(",", ".")
-            words |= (text.notna() & ~text.str.fullmatch(_NUMBER)).to_numpy(bool)
             words[self.units.index[~self.units.isin(units)]] = True
-            values = _cast(text.mask(words))
+            if (values := _cast(text)) is None:
+                words |= (text.notna() & ~text.str.fullmatch(_NUMBER)).to_numpy(bool)
+                values = np.asarray(_cast(text.mask(words)))
         words |= np.abs(values) > LARGEST
         return np.where(words, np.nan, values), words
 
@@ -99,7 +97,7 @@ class Numerals:
         """The values on the likeliest reading, for a judgement that changes none of them."""
         return self.read("." if self.plain is None and self.decimals == "," else ",", self.units)[0]
 
-    def like(self, pattern: str, mark: str) -> Mask:
+    def _like(self, pattern: str, mark: str) -> Mask:
         if mark not in self.marks:
             return np.zeros(len(self.cells), bool)
         return self.text.str.fullmatch(pattern.format(mark=mark, other=OTHER[mark])).to_numpy(bool)
@@ -110,6 +108,10 @@ class Numerals:
         return shows & ~self.like(UNCLEAR, ",") & ~self.like(UNCLEAR, ".")
 
     @cached_property
+    def marks(self) -> str:
+        return "".join(mark for mark in ",." if self.text.str.contains(mark, regex=False).any())
+
+    @cached_property
     def decimals(self) -> str:
         """The marks that some cell shows to be the decimal one."""
         return "".join(mark for mark in ",." if self.showing(mark).any())
@@ -117,11 +119,8 @@ class Numerals:
     @cached_property
     def unit(self) -> str:
         """The unit of most cells, or a currency in any, if no cell has another."""
-        if len(found := self.units.unique()) != 1:
-            return ""
-        return (
-            found[0] if found[0] in CURRENCIES or 2 * len(self.units) >= self.text.count() else ""
-        )
+        found, most = self.units.unique(), 2 * len(self.units) >= self.text.count()
+        return found[0] if len(found) == 1 and (most or found[0] in CURRENCIES) else ""
 
     def refuse_unclear(self, mark: str, cause: str = "") -> None:
         fix = "Name the decimal mark: \"data.decimal=','\" or data.decimal=."
@@ -166,5 +165,8 @@ def _exactly(cell: object) -> object:
     return f"{digits}e{int(power) - places}" + "%" * isinstance(cell, Percent)
 
 
-def _cast(text: Series) -> Floats:
-    return np.asarray(pc.cast(pa.array(text), pa.float64()), np.float64)
+def _cast(text: Series) -> Floats | None:
+    with suppress(pa.ArrowInvalid):
+        pc.cast(pa.array(text[:100]), pa.float64())  # a long cast is slow to fail
+        return np.asarray(pc.cast(pa.array(text), pa.float64()), np.float64)
+    return None

@@ -32,11 +32,9 @@ FORMATS = {
     "a file of ratings separated by ::": rb"\w+::\w+::",
     "XML or HTML": rb"(?i)\s*<(?:\?xml|!doctype|html|table)",
     "an SQLite database": rb"SQLite format",
-    "HDF5, NetCDF or MATLAB data": rb"\x89HDF|CDF[\x01\x02]|MATLAB \d",
-    "Arrow or Feather data": rb"ARROW1|FEA1",
-    "NumPy data or a pickle": rb"\x93NUMPY|\x80[\x02-\x05]",
+    "HDF5, NetCDF, MATLAB or TDMS data": rb"TDSm|\x89HDF|CDF[\x01\x02]|MATLAB \d",
+    "Feather or NumPy data, or a pickle": rb"ARROW1|FEA1|\x93NUMPY|\x80[\x02-\x05]",
     "SPSS, Stata, SAS or R data": rb"\$FL[23]|<stata_dta>|\x00{12}\xc2\xea|RD[XA]\d",
-    "TDMS data": rb"TDSm",
     "a PDF or an image": rb"%PDF|\x89PNG|\xff\xd8\xff",
     "compressed, but not as .gz, .bz2 or .zst": rb"\x1f\x8b|\xfd7zXZ|7z\xbc\xaf|Rar!",
 }
@@ -48,7 +46,7 @@ def read_table(path: Path | str, layout: Layout, hints: Hints) -> DataFrame:
     for piece in stream_table(path, layout, hints):
         pieces.append(piece)
         with blaming(path):
-            limits.check_bytes(Path(path).expanduser().stat().st_size, limits.MAX_BYTES)
+            limits.check_bytes(Path(path), limits.MAX_BYTES)
             limits.check_shape(sum(map(len, pieces)), piece.shape[1])
     frame = pd.concat(pieces)
     frame.attrs = pieces[-1].attrs
@@ -98,7 +96,7 @@ def _stream_parquet(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFr
 def _stream_json(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFrame]:
     from pyarrow.json import ReadOptions, read_json
 
-    limits.check_bytes(path.stat().st_size, limits.MAX_BYTES)
+    limits.check_bytes(path, limits.MAX_BYTES)
     with pa.input_stream(path) as file:
         yield _frame(read_json(file, ReadOptions(block_size=2 * limits.MAX_LINE)), 1)
 

@@ -1,8 +1,7 @@
 """Inputs that would mislead a fit: constants, identifiers, and copies of a target."""
 
 import numpy as np
-import pandas as pd
-from pandas import DataFrame, Series
+from pandas import DataFrame, Series, factorize
 
 from nnfit.data.tables.cells import Floats
 from nnfit.data.tables.numeric import rounding
@@ -34,9 +33,8 @@ def is_numbering(values: Floats) -> bool:
     gaps, in_runs = np.diff(distinct), np.count_nonzero(steps) < len(distinct) <= len(values) / 2
     # Set points come in runs too, but evenly spaced, and a short range that recurs may be minutes.
     complete = gaps.max() == 1 and counts.max() <= (3 * counts.min() if len(gaps) > 60 else 1)
-    return bool(
-        complete or (in_runs and np.ptp(gaps)) or (steps.min() >= 0 and np.median(gaps) < 2)
-    )
+    in_order = steps.min() >= 0 and np.median(gaps) < 2
+    return bool(complete or in_order or (in_runs and np.ptp(gaps)))
 
 
 def is_followed(numbers: Floats, answers: Floats, others: DataFrame) -> bool:
@@ -60,7 +58,7 @@ def is_sorted_by(numbers: Floats, answer: Floats, classes: int) -> bool:
 
 def decides(x: Floats, y: Floats) -> bool:
     """Whether each value of `x` always comes with the same class `y`, too often for chance."""
-    levels, answers = pd.factorize(x, use_na_sentinel=False)[0], pd.factorize(y)[0]
+    levels, answers = factorize(x, use_na_sentinel=False)[0], factorize(y)[0]
     pairs = Series(levels).groupby([levels, answers]).size()
     # A level's first row proves nothing. Each further row matches with its answer's share.
     share = np.bincount(answers)[pairs.index.get_level_values(1)] / len(y)

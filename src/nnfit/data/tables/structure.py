@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from statistics import median_low
 
 import numpy as np
@@ -45,20 +46,18 @@ class Structure:
         skipped: list[int] = []
         for piece in pieces:
             piece = piece[self.keep]
-            remarks = self._remarks(piece)
-            skipped.extend(remarks)
+            skipped.extend(remarks := self._remarks(piece))
             piece = piece.drop(index=remarks) if remarks else piece
             piece = pd.concat([held, piece]) if len(held) else piece
-            end = self._end(piece)
-            held = piece.iloc[end:]  # which are data only if more data follow
-            if end:
-                if len(ready):
-                    yield ready
-                ready = piece.iloc[:end]
-        places = {"among": skipped, "below": list(held.dropna(how="all").index)}
-        ready.attrs["notes"] = self.notes + [
-            _skipped(rows, place) for place, rows in places.items() if rows
-        ]
+            held = piece.iloc[
+                (end := self._end(piece)) :
+            ]  # which are data only if more data follow
+            if end and len(ready):
+                yield ready
+            ready = piece.iloc[:end] if end else ready
+        if skipped := [*skipped, *held.dropna(how="all").index]:
+            self.notes.append(f"Skipped lines that are not data: {listing(skipped, 5)}.")
+        ready.attrs["notes"] = self.notes
         yield ready
 
     def _remarks(self, piece: DataFrame) -> list[int]:
@@ -81,13 +80,7 @@ class Structure:
         return 0
 
 
-def head_length(layout: Layout) -> int:
-    return HEAD + (layout.header or 0)
-
-
-def find_structure(
-    head: dict[int, Row], layout: Layout, hints: Hints, separator: str | None = None
-) -> Structure:
+def find_structure(head: dict[int, Row], layout: Layout, hints: Hints, separator: str) -> Structure:
     """Read the structure off a file's first rows, given by row number."""
     rows = {number: row for number, row in head.items() if any(row)}
     line = 0 if isinstance(layout.header, bool | None) else layout.header
@@ -95,31 +88,32 @@ def find_structure(
         raise UserError(f"data.header={line} names an empty line." if rows else "It is empty.")
     search = _Search({n: row for n, row in rows.items() if n >= line}, hints, separator)
     top = line or (None if layout.header is False else search.header(bool(layout.header)))
-    start = search.first_row() if top is None else search.below(top)
+    start = search.first if top is None else search.below(top)
     header = [] if top is None else search.names(top)
     names = unique_names(header + [""] * (search.width - len(header)))
     used = {j for n, row in rows.items() if n >= start for j, cell in enumerate(row) if cell}
     used |= {j for j, name in enumerate(header) if name}
     keep = [name for j, name in enumerate(names) if j in used]
     skipped = [number for number in rows if number < start and number != top]
-    notes = [_skipped(skipped, "above")] if skipped else []
+    notes = [f"Skipped lines above the data: {listing(skipped, 5)}."] if skipped else []
     if top is None:  # positions are all that names these columns, so only the tail may go
         keep = names[: max(used) + 1] if len(rows) > 5 else names
-        if layout.header is None:
-            search.refuse_short_header(start)
-            notes.append("Found no header, so columns are numbered. data.header names its line.")
+    if top is None and layout.header is None:
+        notes.append("Found no header, so columns are numbered. data.header names its line.")
+        above = rows.get(start - 1, ["#"])
+        if separator == "," and above[1:] and all(map(str.isidentifier, above)):
+            raise UserError(
+                f"Row {start} has more cells than row {start - 1} has names. Put quotes around "
+                "numbers with a decimal comma or, if that row is a title, add data.header=false."
+            )
     valued = {names[j] for j in search.valued}
     return Structure(names, search.width, keep, valued, start, notes)
-
-
-def _skipped(rows: list[int], place: str) -> str:
-    return f"Skipped lines {place} the data: {listing(rows, 5)}."
 
 
 class _Search:
     """Judges each row against the body: the later rows, which are taken to be data."""
 
-    def __init__(self, rows: dict[int, Row], hints: Hints, separator: str | None) -> None:
+    def __init__(self, rows: dict[int, Row], hints: Hints, separator: str) -> None:
         check_shape(0, max(map(len, rows.values())))
         self.rows, self.hints, self.separator = rows, hints, separator
         later = self._later(list(rows.values()))
@@ -128,23 +122,29 @@ class _Search:
         self.body = [row for row in later if len(row) == self.width][-50:]
         self.typical = median_low(_filled(row) for row in self.body)
         self.valued = [j for j in range(self.width) if self._holds_values(j)]
+        fitting = [n for n in rows if self._fits(n)]
+        self.first = min(fitting or rows)
+        self.full = [n for n in fitting if _filled(rows[n]) >= min(self.typical, 3)]
+        self.named = cache(lambda number: hints.count_in(self.names(number)))
 
     def header(self, certain: bool) -> int | None:
         """The row of names. `certain` is whether the user says that there is one."""
-        first, data = self.first_row(), self._data_from(0)
+        first, data = self.first, self._data_from(0)
         if not self.valued:
-            named = (n for n in list(self.rows)[:20] if self._named(n))
+            named = (n for n in list(self.rows)[:20] if self.named(n))
             return next(named, first if certain or not self._recurs(first) else None)
-        if data in self.rows and 0 < len(self.hints.names) == self._named(data):
+        if data in self.rows and 0 < len(self.hints.names) == self.named(data):
             return data  # names can be numbers
         best = self._best_above(data)
         # Settings above a table can pass for data, but its header then stands apart, or is known.
-        for n in (n for n in self.rows if n > data and self._is_label(n)):
-            gain = self._named(n) - (self._named(best) if best else 0)
+        for n in (n for n in self.full if n > data and self._count(n)[1] > self._count(n)[0]):
+            gain = self.named(n) - (self.named(best) if best else 0)
             apart = n - 1 not in self.rows and (best is None or self.rows[n] != self.rows[best])
             if gain > 0 or (gain == 0 and apart and n <= self.body_start):
                 best = self._best_above(self._data_from(n))
-        return best or (first if certain or self._counts_columns(first) else None)
+        row = [cell for cell in self.rows[first] if cell]  # pandas names an array's columns 0, 1, 2
+        counts = len(row) > 2 and row == [str(j) for j in range(len(row))]
+        return best or (first if certain or (counts and "." in "".join(self.body[-1])) else None)
 
     def below(self, top: int) -> int:
         """The first data row: the next, unless it holds units or more of the header."""
@@ -156,9 +156,6 @@ class _Search:
                 break
             number += 1
         return number
-
-    def first_row(self) -> int:
-        return next((n for n in self.rows if self._fits(n)), min(self.rows))
 
     def names(self, number: int) -> Row:
         names = list(self.rows[number])
@@ -172,21 +169,11 @@ class _Search:
         short = len(names) == self.width - 1 and self.separator != "," and self.body[-1][-1]
         return ["", *names] if short and not self._is_comment(number) else names
 
-    def refuse_short_header(self, start: int) -> None:
-        above = self.rows.get(start - 1, [])
-        words = len(above) > 1 and all(above) and not any(map(looks_like_value, above))
-        if words and self.separator == "," and len(above) < self.width and above[0][0] != "#":
-            raise UserError(
-                f"Row {start - 1} has {len(above)} names, but row {start} has {self.width} cells. "
-                "Put quotes around numbers with a decimal comma or, if that row is a title, "
-                "add data.header=false."
-            )
-
     def _later(self, rows: list[Row]) -> list[Row]:
         """The later half or, after a long preamble, what follows the last row of words."""
         half = len(rows) // 2
-        worded = (k for k in range(len(rows) - 2, half - 1, -1) if not _has_values(rows[k]))
-        if (last := next(worded, None)) is not None and _has_values(rows[-1]):
+        worded = [k for k in range(half, len(rows)) if not any(map(looks_like_value, rows[k]))]
+        if (last := max(worded, default=len(rows))) < len(rows) - 1:
             rest, known = rows[last + 1 :], any(map(self.hints.count_in, rows[last - 1 : last + 1]))
             full = _filled(rows[last]) >= _filled(rest[0]) >= median_low(map(_filled, rows[half:]))
             half = last + 1 if known or (full and len(rest) >= MIN_ROWS) else half
@@ -194,9 +181,8 @@ class _Search:
         return rows[half:]
 
     def _data_from(self, start: int) -> int:
-        counts = ((n, *self._count(n)) for n in self.rows if n >= start and self._fits(n))
-        full = (n for n, values, words in counts if values and not words and self._is_full(n))
-        return next(full, max(self.rows) + 1)
+        counts = ((n, *self._count(n)) for n in self.full if n >= start)
+        return next((n for n, values, words in counts if values and not words), max(self.rows) + 1)
 
     def _best_above(self, data: int) -> int | None:
         """Of the adjacent lines with words above the data, the one that names the columns best."""
@@ -216,7 +202,7 @@ class _Search:
         own = [name for name, count in Counter(row[: self.width]).items() if name and count == 1]
         values, units = sum(map(looks_like_value, own)), sum(bool(_UNIT.fullmatch(n)) for n in own)
         doubts = values + units * (2 * units >= len(own)) + _filled(row[self.width :])
-        return self._named(number), len(own) - doubts / 2 - self._is_comment(number) / 4
+        return self.named(number), len(own) - doubts / 2 - self._is_comment(number) / 4
 
     def _holds_values(self, j: int) -> bool:
         cells = [row[j] for row in self.body if row[j].casefold() not in NO_VALUE]
@@ -239,18 +225,8 @@ class _Search:
         sparse = _filled(row) < min(self.typical, 2) and not self._count(number)[0]
         return 2 * len(row) > self.width and not sparse and not row[0].startswith("```")
 
-    def _is_full(self, number: int) -> bool:
-        return _filled(self.rows[number]) >= min(self.typical, 3)
-
-    def _is_label(self, number: int) -> bool:
-        values, words = self._count(number)
-        return words > values and self._fits(number) and self._is_full(number)
-
     def _is_comment(self, number: int) -> bool:
-        return self.rows[number][0].startswith(("# ", "% ")) or self.rows[number][0] in ("#", "%")
-
-    def _named(self, number: int) -> int:
-        return self.hints.count_in(self.names(number))
+        return bool(re.match(r"[#%]( |$)", self.rows[number][0]))
 
     def _recurs(self, number: int) -> bool:
         """Whether a label in the row is met again in its column, as a name would not be."""
@@ -259,16 +235,6 @@ class _Search:
         places = [j for j, cell in enumerate(row) if cell and j not in self.valued]
         return any(other[j : j + 1] == [row[j]] for other in later for j in places)
 
-    def _counts_columns(self, number: int) -> bool:
-        """Whether the row is 0, 1, 2, as pandas names the columns of an array."""
-        row = [cell for cell in self.rows[number] if cell]
-        counts = len(row) > 2 and row == [str(j) for j in range(len(row))]
-        return counts and any("." in other[-1] for other in self.body)
-
 
 def _filled(row: Row) -> int:
     return sum(map(bool, row))
-
-
-def _has_values(row: Row) -> bool:
-    return any(map(looks_like_value, row))

@@ -21,6 +21,11 @@ _LABEL = re.compile(
 def without_summary(frame: DataFrame, notes: list[str]) -> DataFrame:
     """The numbers have to prove a summary, since a brand can be called Total."""
     names = list(islice((name for name in frame if number_share(frame[name]) >= 0.5), 8))
+    # In a long table only a sum would matter, and that stands out from a sample.
+    glance = frame.iloc[[*range(0, len(frame), len(frame) // 1000 + 1), *range(len(frame))[-MOST:]]]
+    sizes = (np.nan_to_num(np.abs(Numerals(glance[name]).rough())) for name in names)
+    if len(frame) > 100_000 and not any(s[-MOST:].max() > 10 * s[: -2 * MOST].max() for s in sizes):
+        return frame
     column = cache(lambda name: Numerals(frame[name]).rough())
 
     def sums_up(row: int, end: int) -> bool:

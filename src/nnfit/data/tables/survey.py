@@ -4,8 +4,8 @@ from collections import Counter
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
-from pandas import DataFrame, Series
+from msgspec.structs import replace
+from pandas import CategoricalDtype, DataFrame, Series, StringDtype
 from pandas.api import types
 
 from nnfit import config
@@ -30,7 +30,7 @@ class Survey:
         self.types = {find_column(frame, n, "data.types"): k for n, k in options.types.items()}
         self.missing = tuple(map(str, several(options.missing)))
         # Where some column has another type, a string was meant to be one.
-        self.typed = not all(isinstance(kind, pd.StringDtype) for kind in frame.dtypes)
+        self.typed = not all(isinstance(kind, StringDtype) for kind in frame.dtypes)
 
     def named(self, key: str) -> list[str]:
         """The columns that the option `data.KEY` names."""
@@ -42,7 +42,7 @@ class Survey:
         cells = self.frame[name]
         if stated == "date" or (stated is None and types.is_datetime64_any_dtype(cells)):
             return dates.calendar_kind(strings(sample(cells)), self.missing, least=0) or "date"
-        if stated or types.is_bool_dtype(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
+        if stated or types.is_bool_dtype(cells) or isinstance(cells.dtype, CategoricalDtype):
             return stated or "category"
         if types.is_numeric_dtype(cells) or number_share(cells, self.missing) >= 0.5:
             return "category" if labels.are_codes(cells, self.typed) else "number"
@@ -79,20 +79,13 @@ class Survey:
 
         A list such as 1,2 looks like a decimal too, but has few values, or lies between commas.
         """
-        shown, dropped = set(), self.named("drop")
-        for name in self.frame.select_dtypes(["str", object]).columns.difference(dropped):
-            marks = "," if "." in shown else "[.,]"
-            if (
-                not strings(cells := sample(self.frame[name], 200))
-                .str.contains(rf"\d{marks}\d")
-                .any()
-            ):
-                continue
-            numerals = Numerals(cells)
-            for mark in numerals.decimals:
-                least = 2 if mark == "." else max(2, min(10, len(cells) / 2))
-                if cells[numerals.showing(mark)].nunique() >= least and number_share(cells) >= 0.5:
-                    shown.add(mark)
+        shown = set()
+        for name in self.frame.drop(columns=self.named("drop")).select_dtypes(["str", object]):
+            cells = sample(self.frame[name], 200)
+            if strings(cells).str.contains(r"\d,\d" if "." in shown else r"\d[.,]\d").any():
+                for mark in (numerals := Numerals(cells)).decimals * (number_share(cells) >= 0.5):
+                    least = 2 if mark == "." else max(2, min(10, len(cells) / 2))
+                    shown |= {mark} if cells[numerals.showing(mark)].nunique() >= least else set()
         found = shown.pop() if len(shown) == 1 and shown != {self.separator} else None
         return self.options.decimal or found
 
@@ -104,24 +97,25 @@ class Survey:
             numbers = (rough := numerals.rough())[~np.isnan(rough)]
             varied = len(np.unique(numbers)) > 10 or (numbers % 1).any()
             few = words.sum() <= 0.1 * len(numbers) or cells[words].nunique() <= 2
-            mixed = numerals.units.nunique() > 1 and numerals.units.size == len(numbers)
+            spaced = (numbers % 1).any() or strings(cells).str.contains(" ").any()
+            mixed = spaced and numerals.units.nunique() > 1 and len(numerals.units) == len(numbers)
             if stated or words.sum() <= max(1, len(numbers) / 100) or (varied and (few or mixed)):
                 fix = f"For labels, add +data.types.{handle(self.frame, name)}=category."
                 units = listing(numerals.units.unique(), 3)
                 refuse(cells, words & mixed, f"is in a column with several units: {units}. {fix}")
                 numerals.refuse_words(words, "" if stated else fix)
-            if words.any() or not (stated or varied or strings(cells).str.contains(" ").any()):
+            if words.any() or not (stated or varied or spaced):
                 return
         mark = self._decimal_of(numerals, values)
-        grouped = numerals.like(GROUPED, OTHER[mark]).any()
+        unusual = numerals.plain is None or mark == ","  # a table of plain numbers is spared more
+        grouped = unusual and numerals.like(GROUPED, OTHER[mark]).any()
         thousands = OTHER[mark] if grouped else "" if mark == "," else None
         if unit == "%":
             numerals.refuse_fractions(values)
-        own = bool(numerals.marks) and (mark == ",") != (self.decimal == ",")
-        column = Column(
-            name, "number", (), False, self.missing, (), thousands, settled=own, unit=unit
-        )
-        self.use(column, numerals.read(thousands, [unit])[0] if grouped else values)
+        own = (mark == ",") != (self.decimal == ",") and bool(numerals.marks)
+        column = Column(name, "number", missing=self.missing, thousands=thousands, settled=own)
+        values = numerals.read(thousands, [unit])[0] if grouped else values
+        self.use(replace(column, unit=unit), values)
 
     def _decimal_of(self, numerals: Numerals, values: Floats) -> str:
         """The column's decimal mark: the one that it shows, or else the table's."""
@@ -147,9 +141,8 @@ class Survey:
             raise UserError(f"The dates in column {name} contradict data.dayfirst={said}.")
         dots = bool(strings(sample(text)).str.match(dates.DOTTED).any())
         first = shown if shown is not None else said if said is not None else dots or None
-        column = Column(
-            name, "date", missing=self.missing, dayfirst=first, dotted=dots and not first
-        )
+        column = Column(name, "date", missing=self.missing, dayfirst=first)
+        column = replace(column, dotted=dots and not first)
         self.use(column, column.dates_among(text, readings, said))
 
 

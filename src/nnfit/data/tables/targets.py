@@ -1,8 +1,7 @@
 """The columns to predict: quantities or classes."""
 
 import numpy as np
-import pandas as pd
-from pandas import DataFrame, Series
+from pandas import DataFrame, Series, to_numeric
 
 from nnfit.data.tables import codes, labels
 from nnfit.data.tables.cells import Floats, refuse, sample
@@ -80,7 +79,7 @@ def _classes(survey: Survey, cells: Series) -> tuple[Target, Floats]:
         held = f"is always {classes[0]}" if classes else "has no values"
         raise UserError(f"The target {name} {held}, so there is nothing to learn.")
     # The classes have their own type or, from a text file, the one that pandas would give them.
-    target, numbers = Target(name, classes), pd.to_numeric(Series(classes), errors="coerce")
+    target, numbers = Target(name, classes), to_numeric(Series(classes), errors="coerce")
     if not (survey.typed and all(isinstance(cell, str) for cell in sample(cells))):
         if sorted(map(str.lower, classes)) == ["false", "true"]:
             target = Target(name, classes, "bool")

@@ -5,9 +5,10 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from pandas import DataFrame
 
@@ -15,17 +16,14 @@ from nnfit.config import Layout
 from nnfit.data.tables import limits
 from nnfit.data.tables.layout import Hints, listing, match_name
 from nnfit.data.tables.numeric import Percent
-from nnfit.data.tables.structure import HEAD, find_structure, head_length
+from nnfit.data.tables.structure import HEAD, find_structure
 from nnfit.errors import UserError
-
-if TYPE_CHECKING:
-    from python_calamine import CalamineSheet, CalamineWorkbook
 
 
 def stream_workbook(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFrame]:
     from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
-    limits.check_bytes(path.stat().st_size, limits.MAX_WORKBOOK_BYTES)
+    limits.check_bytes(path, limits.MAX_WORKBOOK_BYTES)
     try:
         # Given a path, calamine would trust its extension.
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -35,16 +33,13 @@ def stream_workbook(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFr
             top, left = sheet.start or (0, 0)
             for row, column in _percentages(file, sheet.name):
                 cells[row - top][column - left] = Percent(cells[row - top][column - left])
-            merged = []
             with suppress(MergedCellsNotSupported):  # as in OpenDocument
-                merged = book.get_sheet_by_name(
-                    sheet.name, load_merged_cells=True
-                ).merged_cell_ranges
-            _unmerge_(cells, merged, top, left)
+                merging = book.get_sheet_by_name(sheet.name, load_merged_cells=True)
+                _unmerge_(cells, merging.merged_cell_ranges, top, left)
     except CalamineError as error:
         raise UserError(f"It is an archive, but no workbook that can be read ({error}).") from None
-    head = islice(enumerate(cells, top + 1), head_length(layout))
-    structure = find_structure({n: list(map(_text, row)) for n, row in head}, layout, hints)
+    head = islice(enumerate(cells, top + 1), HEAD + (layout.header or 0))
+    structure = find_structure({n: list(map(_text, row)) for n, row in head}, layout, hints, "")
     structure.notes.extend(notes)
     frame = DataFrame(cells, range(top + 1, top + 1 + len(cells)), structure.names, dtype=object)
     for piece in structure.tidy(iter([frame.loc[structure.start :]])):
@@ -52,22 +47,18 @@ def stream_workbook(path: Path, layout: Layout, hints: Hints) -> Iterator[DataFr
         yield piece.assign(**{name: piece[name].dropna().infer_objects() for name in plain})
 
 
-def _choose(
-    book: "CalamineWorkbook", layout: Layout, hints: Hints
-) -> tuple["CalamineSheet", list[str]]:
+def _choose(book: Any, layout: Layout, hints: Hints) -> tuple[Any, list[str]]:
     """The sheet asked for, or else the largest visible one with the columns that are needed."""
     from python_calamine import SheetVisibleEnum
 
-    def read(name: str) -> "CalamineSheet":
-        return book.get_sheet_by_name(name, load_merged_cells=False)
+    def named(wanted: Any, names: list[str]) -> str | None:
+        return match_name(str(wanted), names) or dict(enumerate(shown, 1)).get(wanted)
 
-    def named(wanted: str | int | None, names: list[str]) -> str | None:
-        return match_name(str(wanted), names) or dict(enumerate(shown, 1)).get(wanted)  # type: ignore[arg-type]
-
-    def rank(sheet: "CalamineSheet") -> tuple[int, bool, int]:
+    def rank(sheet: Any) -> tuple[int, bool, int]:
         found = hints.count_in(_text(cell) for row in sheet.to_python(nrows=HEAD) for cell in row)
         return found, sheet.name == named(hints.sheet, shown), sheet.height * sheet.width
 
+    read = partial(book.get_sheet_by_name, load_merged_cells=False)
     shown = [tab.name for tab in book.sheets_metadata if tab.visible == SheetVisibleEnum.Visible]
     if layout.sheet is not None:
         if name := named(layout.sheet, book.sheet_names):
@@ -76,7 +67,7 @@ def _choose(
     sheets = [sheet for sheet in map(read, shown) if sheet.height]
     if not sheets:
         raise UserError("The workbook has no visible sheet with cells.")
-    best = max(sheets, key=rank) if len(sheets) > 1 else sheets[0]
+    best = max(sheets, key=rank)
     others = [sheet.name for sheet in sheets if sheet is not best]
     others += [f"{name} (hidden)" for name in book.sheet_names if name not in shown]
     note = f"Read the sheet {best.name}. data.sheet chooses another: {listing(others)}."

@@ -10,7 +10,7 @@ import pytest
 
 import nnfit
 
-QUICK = {"model": "linear", "optimizer": "lm", "validation": "none"}
+QUICK = {"model": "linear", "optimizer": "lm", "validation": "none", "max_epochs": 30}
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 2))
 Y = X @ [2, -1] + RANDOM.normal(size=40) / 10
@@ -20,7 +20,7 @@ import pickle, sys
 sys.modules["sklearn"] = None
 import numpy as np, nnfit
 x = np.random.default_rng(0).uniform(-2, 2, (60, 1))
-fitted = pickle.loads(pickle.dumps(nnfit.Regressor(max_epochs=30).fit(x, x[:, 0] ** 2)))
+fitted = pickle.loads(pickle.dumps(nnfit.Regressor(model="polynomial").fit(x, x[:, 0] ** 2)))
 lower, upper = fitted.predict_interval(x)
 assert fitted.score(x, x[:, 0] ** 2) > 0.99 and (lower < upper).all() and fitted.verdict_
 """
@@ -53,7 +53,7 @@ def test_every_column_of_a_dataframe_is_used_and_matched_by_name():
 
 def test_whole_weights_equal_repeated_rows():
     weights = RANDOM.integers(4, size=40)
-    weighted = nnfit.Regressor(**QUICK).fit(X, Y**2, sample_weight=weights)
+    weighted = nnfit.Regressor(model="linear", validation="none").fit(X, Y**2, sample_weight=weights)
     design = np.c_[X, np.ones(40)]
     line = np.linalg.lstsq(design.repeat(weights, 0), (Y**2).repeat(weights))[0]
     np.testing.assert_allclose(weighted.predict(X), design @ line, atol=1e-3)

@@ -71,7 +71,8 @@ def firmware_bytes(header, real="double"):
 def run_workbook(path, frame):
     """Type `frame` into the workbook, and read its first sheet as LibreOffice computes it."""
     book = openpyxl.load_workbook(path)
-    for row, cells in enumerate(frame.astype(object).itertuples(index=False), start=2):
+    frame = frame[: book.active.max_row - 1].astype(object)  # the rows that have formulas
+    for row, cells in enumerate(frame.itertuples(index=False), start=2):
         for column, value in enumerate(cells, start=1):
             cell = book.active.cell(row, column, None if pd.isna(value) else value)
             if isinstance(value, str):

@@ -21,6 +21,7 @@ import nnfit
 from export_runners import compiled, firmware_bytes, run_header, run_workbook
 from harness import DATA, print_table
 from nnfit.inference.export import Options, export
+from nnfit.objectives.scores import Answers
 
 ROWS = 100
 TIMER = """
@@ -79,25 +80,35 @@ class Case:
 
     def gap(self, found):
         """The largest difference in any number that `predict` adds, in spreads of the target."""
-        assert (found["out_of_range"] == self.expected["out_of_range"]).all()
-        names = list(self.expected.iloc[:, self.rows.shape[1] :].select_dtypes(float))
-        return np.abs(pd.DataFrame(found)[names].to_numpy() - self.expected[names].to_numpy()).max()
+        found = pd.DataFrame(found)[:ROWS]  # a workbook has 200 rows, or fewer if it is large
+        expected = self.expected.iloc[: len(found), self.rows.shape[1] :]
+        assert (found.out_of_range == expected.out_of_range).all()
+        numbers = expected.select_dtypes(float)
+        return np.abs(found[list(numbers)].to_numpy() - numbers.to_numpy()).max() / self.spread
 
     def in_c(self, real):
         header = self.export("c", f"{real}.h", precision=real)
         fields = run_header(header, self.model.encoder.encode(self.rows), "-O2", real=real)
+        return self.as_columns(fields)
+
+    def in_onnx(self):
+        session = onnxruntime.InferenceSession(self.export("onnx", "all.onnx", details=True))
+        values = session.run(None, {"input": self.model.encoder.encode(self.rows).numpy()})
+        return self.as_columns(dict(zip(Answers._fields, values, strict=True)))
+
+    def as_columns(self, fields):
         labels = enumerate(self.model.spec.targets[0].classes)
         found = {f"p_{label}": fields["prediction"][:, index] for index, label in labels}
         return found | {name: values.reshape(ROWS, -1)[:, 0] for name, values in fields.items()}
 
     def agreement(self):
-        found = [self.in_c("double"), self.in_c("float")]
+        found = [self.in_onnx(), self.in_c("double"), self.in_c("float")]
         found.append(runpy.run_path(self.export("numpy", "model.py"))["details"](self.rows))
         try:
-            found.append(run_workbook(self.export("xlsx", "model.xlsx", rows=ROWS), self.rows))
+            found.append(run_workbook(self.export("xlsx", "model.xlsx"), self.rows))
         except nnfit.UserError:
-            return [*(f"{self.gap(each) / self.spread:.0e}" for each in found), "too large"]
-        return [f"{self.gap(each) / self.spread:.0e}" for each in found]
+            found.append(None)
+        return ["too large" if each is None else f"{self.gap(each):.0e}" for each in found]
 
     def flash(self):
         return [firmware_bytes(self.folder / f"{real}.h", real) for real in ("double", "float")]
@@ -137,7 +148,8 @@ if __name__ == "__main__":
             agreements.append([name, *case.agreement()])
             if name in CALIBRATIONS:
                 firmware.append([name, *case.flash(), *case.speed()])
-    print_table(["Largest difference / spread", "C", "C, float", "NumPy", "Workbook"], agreements)
+    formats = ["ONNX", "C", "C, float", "NumPy", "Workbook"]
+    print_table(["Largest difference / spread", *formats], agreements)
     sizes = ["Cortex-M0 bytes", "The same, float"]
     times = ["C, µs a row", "ONNX Runtime", "The same, less Python's call", "C / that"]
     print_table(["Set", *sizes, *times], firmware)

@@ -44,16 +44,19 @@ def test_labels_come_back_as_they_were_given():
 
 
 def test_every_column_of_a_dataframe_is_used_and_matched_by_name():
-    frame = pd.DataFrame({"y": X[:, 0], "a, [b]": X[:, 1], "id": range(40)}, index=[5] * 40)
-    fitted = nnfit.Regressor(**QUICK).fit(frame, pd.Series(Y + frame.id.to_numpy()))
+    frame = pd.DataFrame({"y": X[:, 0], "a, [b]": X[:, 1], "y ": range(40)}, index=[5] * 40)
+    y = Y + np.arange(40)
+    fitted = nnfit.Regressor(**QUICK).fit(frame, pd.Series(y))
     assert fitted.feature_names_in_.tolist() == list(frame)
-    assert fitted.score(frame.iloc[:, ::-1], Y + frame.id) > 0.999
+    assert fitted.score(frame.iloc[:, [1, 0, 2]], y) > 0.999
     np.testing.assert_array_equal(fitted.predict(frame.to_numpy()), fitted.predict(frame))
 
 
 def test_whole_weights_equal_repeated_rows():
     weights = RANDOM.integers(4, size=40)
-    weighted = nnfit.Regressor(model="linear", validation="none").fit(X, Y**2, sample_weight=weights)
+    weighted = nnfit.Regressor(model="linear", validation="none").fit(
+        X, Y**2, sample_weight=weights
+    )
     design = np.c_[X, np.ones(40)]
     line = np.linalg.lstsq(design.repeat(weights, 0), (Y**2).repeat(weights))[0]
     np.testing.assert_allclose(weighted.predict(X), design @ line, atol=1e-3)

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from pandas import DataFrame
 
 from nnfit.config.quoting import quote
+from nnfit.data.tables.layout import with_text_names
 from nnfit.errors import UserError
 from nnfit.evaluation.intervals import LEVEL, checked_level
 from nnfit.objectives.scores import Answers
@@ -57,7 +58,7 @@ class _Estimator(BaseEstimator):
     lr: float | None = None
     weight_decay: float | None = None
     max_epochs: int | None = None
-    random_state: int | None = None
+    random_state: int | np.random.RandomState | None = None
     overrides: Sequence[str] = ()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -100,7 +101,9 @@ class _Estimator(BaseEstimator):
             added[name := _unused("sample_weight", inputs)] = _as_weights(weights, len(inputs))
             settings.append(f"data.weight={name}")
         for parameter, key in KEYS.items():
-            if (value := getattr(self, parameter)) is not None:
+            value = getattr(self, parameter)
+            value = value.randint(2**31) if isinstance(value, np.random.RandomState) else value
+            if value is not None:
                 settings.append(f"{key}={np.asarray(value).tolist()}".replace(" ", ""))
         settings += [self.overrides] if isinstance(self.overrides, str) else self.overrides
         record, model, *_ = fit_in_memory(pd.concat([inputs, added], axis=1), names, settings)
@@ -111,7 +114,7 @@ class _Estimator(BaseEstimator):
         self.n_features_in_ = len(self._names)
         self.__dict__.pop("feature_names_in_", None)
         if _has_names(X):
-            self.feature_names_in_ = np.array(self._names, object)
+            self.feature_names_in_ = np.array(list(X.columns), object)
 
     def _answers(self, X: Any, level: float = LEVEL) -> Answers:
         """Columns are matched by name if both tables have names, and otherwise by position."""
@@ -213,7 +216,7 @@ def _has_names(X: Any) -> bool:
 
 
 def _as_frame(X: Any) -> DataFrame:
-    """`X` with text for names, and numbered rows."""
+    """`X` with a distinct name for each column, and numbered rows."""
     if hasattr(X, "toarray"):
         raise UserError("X is sparse, which is not supported. Pass X.toarray().")
     frame = X.to_pandas() if hasattr(X, "to_pandas") else X
@@ -233,7 +236,7 @@ def _as_frame(X: Any) -> DataFrame:
             f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
         )
     if _has_names(X):
-        return frame
+        return with_text_names(frame)
     return frame.set_axis([f"x{n}" for n in range(frame.shape[1])], axis="columns")
 
 

@@ -46,7 +46,7 @@ class Case:
     def __init__(self, folder):
         self.folder = folder
         settings = "trainer.max_epochs=15 validation=holdout data.missing=-200"
-        settings += " data.inputs=[1,2,3,4] validation.share=0.4"
+        settings += " data.inputs=[1,2,3,4] validation.share=0.4 model.width=5 model.replicas=2"
         fitted = nnfit.fit(
             table(300, 0), ["y", "grade"], settings.split(), folder=folder, quiet=True
         )
@@ -152,6 +152,32 @@ def test_the_workbook_agrees_and_keeps_labels_as_text(case, runners):
     assert pd.isna(sheet.prediction_y[30])  # an unused row
     # One that was typed in is the user's now.
     assert run(["export", f"run={case.folder}", f"output={filled}"]) == 2
+
+
+def test_free_text_percentages_and_times_agree(runners, tmp_path):
+    random = np.random.default_rng(0)
+    words = random.choice(["Leak", "pump", "Überdruck", "ok", "valve", "hum"], (120, 5))
+    notes = [f"{', '.join(row)} — #{number}" for number, row in enumerate(words)]
+    shares, hours = random.integers(100, size=120), random.integers(24, size=120)
+    rows = pd.DataFrame({"share": [f"{n}%" for n in shares], "at": [f"{n}:30" for n in hours]})
+    rows["notes"] = [None, *notes[1:]]
+    y = shares / 50 + np.sin(hours / 4) + (words == "Überdruck").any(axis=1)
+    settings = ["model=linear", "trainer.max_epochs=3", "validation=none", "data.types.notes=text"]
+    fitted = nnfit.fit(rows.assign(y=y), "y", settings, folder=tmp_path, quiet=True)
+    columns, expected = fitted.model.encoder.columns, fitted.predict(rows).prediction
+    assert [(c.kind, c.unit) for c in columns[:3]] == [("number", "%"), ("time", ""), ("word", "")]
+    for name in ("m.py", "m.xlsx"):
+        assert run(["export", f"run={tmp_path}", f"output={tmp_path / name}"]) == 0
+    found = runpy.run_path(tmp_path / "m.py")["predict"](rows)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+    runners.needs("soffice")
+    typed = pd.DataFrame(fitted.model.encoder.encode(rows)[:9].numpy())
+    typed[0] /= 100  # as a cell holds a percentage
+    sheet = runners.run_workbook(tmp_path / "m.xlsx", typed)
+    assert sheet.columns[2] == f"notes has {columns[2].levels[0]}"
+    np.testing.assert_allclose(sheet.prediction[:9], expected[:9], atol=1e-9)
+    assert sheet.lower.isna().all()  # no rows were held out
 
 
 def thermometer(path, *more):

@@ -1,4 +1,9 @@
-"""The estimators inside scikit-learn. `make test-sklearn` runs this where it is installed."""
+"""The estimators inside scikit-learn. `make test-sklearn` runs this where it is installed.
+
+NNFIT_CHECK_DEFAULTS=1 puts the default settings through `check_estimator`, which takes minutes.
+"""
+
+import os
 
 import numpy as np
 import pandas as pd
@@ -15,17 +20,18 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 QUICK = {"model": "linear", "optimizer": "lm", "validation": "none", "max_epochs": 20}
+SETTINGS = {} if os.environ.get("NNFIT_CHECK_DEFAULTS") else QUICK
+# With the default settings. A linear fit with no validation passes every check.
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": (
-        "With 30 columns and 15 rows, the fit depends on the penalty, the start and the scaling of "
-        "the inputs, none of which counts a row of weight 2 as two rows."
+        "Repeating or removing rows changes the folds, and so which networks the blend takes."
     ),
 }
 
 
 @parametrize_with_checks(
-    [Regressor(**QUICK), Classifier(**QUICK)],
-    expected_failed_checks=lambda _: EXPECTED_FAILURES,
+    [Regressor(**SETTINGS), Classifier(**SETTINGS)],
+    expected_failed_checks=lambda _: {} if SETTINGS else EXPECTED_FAILURES,
     xfail_strict=True,
 )
 def test_check_estimator(estimator, check):

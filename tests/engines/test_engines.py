@@ -122,6 +122,8 @@ def test_the_engines_agree_on_the_thermometer(options):
     "options",
     [
         "model=embedded data.target=y",
+        "model=binned data.target=y model.dropout=0",
+        "model=smooth data.target=[y,label] model.dropout=0 model.width=2 model.embedding=1",
         "model=multitask data.target=[y,label]",
         "model=mlp data.target=label loss=focal",
     ],
@@ -130,6 +132,43 @@ def test_the_engines_agree_on_a_table(mixed, options):
     small = "trainer.max_epochs=5", "model.width=12", "validation=holdout"
     job = job_for("data=table", *EXACT, *small, *options.split(), frame=mixed)
     assert_alike(stacked(job), standard(job), **CLOSE)
+
+
+def weighted(job, weights):
+    dataset = job.split.kept.dataset
+    dataset = replace(dataset, rows=replace(dataset.rows, weights=torch.tensor(weights).double()))
+    folds = {fold: replace(fold, dataset=dataset) for fold in (*job.split.folds, job.split.kept)}
+    split = replace(job.split, folds=tuple(map(folds.get, job.split.folds)))
+    return replace(job, split=replace(split, kept=folds[job.split.kept]))
+
+
+def test_the_engines_weigh_rows_alike(mixed):
+    small = "trainer.max_epochs=5", "model=mlp", "model.width=12", "validation=holdout"
+    job = job_for("data=table", "data.target=y", *EXACT, *small, frame=mixed)
+    job = weighted(job, np.linspace(0.1, 9, len(mixed)))
+    assert_alike(stacked(job), standard(job), **CLOSE)
+
+
+def test_whole_weights_equal_repeated_rows_under_marquardt(mixed):
+    options = "data=table", "data.target=y", "model=linear", "optimizer=lm", "validation=none"
+    options += "data.standardize=false", "trainer.max_epochs=40"
+    counts, frame = np.arange(len(mixed)) % 4 + 1, mixed[["a", "b", "c", "y"]]
+    frame = frame.assign(y=frame.y + 3 * frame.a - 2 * frame.b + 4 * frame.c)
+    once = weighted(job_for(*options, frame=frame), counts)
+    repeated = job_for(*options, frame=frame.loc[frame.index.repeat(counts)])
+    assert_close(stacked(once).kept_weights(), stacked(repeated).kept_weights(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("power", "stop"), [(0.2, 200), (2, None)])
+def test_a_job_stops_once_it_cannot_catch_up_with_its_rival(power, stop):
+    job = job_for("trainer.max_epochs=1000", "trainer.patience=100", "validation=kfold")
+    rival = job.split.kept.dataset.rows.targets[job.split.held_out] + 1  # whose loss is 1
+    book, step = Logbook(replace(job, rival=rival)), 0
+    while not book.is_over(step):
+        step += 50
+        loss = 10 * (200 / step) ** power
+        book.add_held_out(step, loss * len(rival), len(job.split.folds))
+    assert book.stopped_at == stop
 
 
 def test_the_engines_record_the_same_statistics():

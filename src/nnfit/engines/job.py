@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from nnfit.data.batches import mix, steps_per_epoch
 from nnfit.data.folds import Fold, Split, spread
-from nnfit.data.samples import sample_of
+from nnfit.data.samples import row_weights, sample_of
 from nnfit.networks.build import build_network
 from nnfit.objectives.losses import Objective
+from nnfit.objectives.scores import mean
 from nnfit.recipe import Architecture, Recipe
 from nnfit.spec import Spec
 
@@ -61,6 +62,7 @@ class Job:
     hardware: Hardware = Hardware()
     record: bool = True  # whether hooks watch the last member
     adapt_: Callable[[nn.Module], None] | None = None  # applied to each new network
+    rival: Tensor | None = None  # held-out predictions that it must come near to be of use
 
     @cached_property
     def spec(self) -> Spec:
@@ -134,6 +136,20 @@ class Job:
     def sample(self) -> Tensor:
         """The training rows on which loss/train is measured: all, or an even spread of them."""
         return spread(self.split.kept.train, self.spec.inputs.rows_to_watch)
+
+    @cached_property
+    def rival_loss(self) -> float:
+        """The rival's held-out loss, as the job measures its own."""
+        if self.rival is None:
+            return math.inf
+        kept, rows = self.split.kept, self.split.held_out
+        columns = zip(self.spec.targets, self.spec.slices, *kept.target_scaling, strict=True)
+        outputs = [
+            self.rival[:, at].clamp(min=1e-15).log() if t.classes else (self.rival[:, at] - c) / s
+            for t, at, c, s in columns
+        ]
+        losses = self.objective(torch.cat(outputs, dim=1), kept.targets(rows, torch.float64))
+        return float(mean(losses, row_weights(kept.dataset.rows)[rows]))
 
     def averaging_rate(self, step: int) -> float:
         """How far the average of the weights moves to those after `step`, which counts from 1."""

@@ -19,6 +19,8 @@ from nnfit.record import History, Reading
 Weights = dict[str, Tensor]
 
 SMALL = 2**18  # parameters, up to which a copy of each fold's network costs little
+JUDGED_FROM = 0.2  # of its steps, after which a job may be found to have lost
+LOST = 1.5  # times its rival's loss
 
 
 @dataclass(eq=False)
@@ -29,7 +31,7 @@ class Logbook:
     on_reading: Callable[["Logbook"], None] | None = None
     initial_loss: float = math.nan
     diverged_at: int | None = None
-    stopped_at: int | None = None  # the step at which its patience ran out
+    stopped_at: int | None = None  # the step at which its patience ran out, or it had lost
     best: int | None = None  # the step with the lowest held-out loss, if the job stops early
     readings: dict[int, Reading] = field(default_factory=dict)
     # By step: the summed held-out loss, and the number of members that have added to it.
@@ -49,6 +51,8 @@ class Logbook:
             if self.best is None or now < (self.val_loss(self.best) or 0.0):
                 self.best = step
             elif step - self.best >= self.job.recipe.patience * self.job.steps_per_epoch:
+                self.stopped_at = step
+            if self._has_lost(step, now):
                 self.stopped_at = step
             for earlier in [s for s in self.weights if s <= step and s != self.best]:
                 del self.weights[earlier]
@@ -137,6 +141,18 @@ class Logbook:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.readings = msgspec.msgpack.decode(state["readings"], type=dict[int, Reading])
+
+    def _has_lost(self, step: int, now: float) -> bool:
+        """Whether it would end far behind its rival, even if its loss went on falling by the same
+        power of the step as over the later half of its training."""
+        job = self.job
+        if not JUDGED_FROM * job.steps <= step < job.steps or now <= LOST * job.rival_loss:
+            return False
+        earlier = max((s for s in self.totals if s <= step / 2), default=None)
+        if earlier is None or not (then := self.val_loss(earlier)):
+            return False
+        doublings = math.log(job.steps / step) / math.log(step / earlier)
+        return now * min(now / then, 1) ** doublings > LOST * job.rival_loss
 
     def _predictions(self, step: int) -> Tensor:
         replicas, outputs = self.job.recipe.replicas, self.outputs[step]

@@ -20,7 +20,7 @@ from nnfit.recipe import Architecture
 from nnfit.spec import Spec, Tabular
 
 MOST_BINS = 64  # of one number
-CLIP = 3.0  # spreads from its median, beyond which only a number's last ramp follows it
+CLIP = 4.0  # spreads from its median, beyond which only a number's last ramp follows it
 MOST_LIT_LEVELS = 200  # a category with more has a short vector per level, and no one-hot code
 LEVEL_SIZE = 2
 # Scales and level vectors are stored divided by this, so that Adam moves them that much faster.
@@ -211,7 +211,7 @@ class Binned(nn.Sequential):
 
     ramp_height = 0.6
     # L1 penalties on the scales, times the square root of the number of rows.
-    column_penalty, feature_penalty = 0.1, 0.012
+    column_penalty, feature_penalty = 0.07, 0.016
 
     bins: Bins
     link: Link
@@ -247,4 +247,4 @@ class Smooth(Binned):
     """For a few bins and a smooth activation, which a firm penalty would leave nearly straight."""
 
     ramp_height = 1.0
-    column_penalty, feature_penalty = 0.02, 0.005
+    column_penalty, feature_penalty = 0.02, 0.01

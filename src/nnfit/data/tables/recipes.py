@@ -17,10 +17,13 @@ LM_STEP = 1.2e8
 FEW_ROWS = 200  # below this, evidence-tuned networks leave wide ones nothing to add to a curve
 CURVE_INPUTS = 2
 CURVES = {"polynomial": 3, "cycles": 2, "exponentials": 2}  # and their widths, if none is given
-FINE_BINS, COARSE_BINS = 24, 3  # of a number
+FINE_BINS, COARSE_BINS = 24, 4  # of a number
 MOST_RAMPS = 768  # of all numbers together
 EFFORT = 70_000  # epochs, times the square root of rows x features
-SPECTRUM_FROM, SPECTRA_UP_TO = 40, 1_000  # numbers, and rows
+MANY_FEATURES = 256  # from which a binned network is half as wide, for the time that it takes
+SMALL_TABLE = 1_000  # rows
+NARROW_TABLE = 12  # inputs, with categories spread over their levels
+SPECTRUM = 40  # numbers, from which principal components are tried
 
 
 def candidates(dataset: Dataset, second_order: bool) -> list[Recipe]:
@@ -30,20 +33,19 @@ def candidates(dataset: Dataset, second_order: bool) -> list[Recipe]:
         recipe = for_model("multitask", spec, rows)
         return [replace(recipe, patience=recipe.max_epochs)]
     features, recipes = flattening(spec.inputs)[1], []
-    if second_order and _lm_width(spec, rows, features) >= 6:
+    suits_lm = second_order and _lm_width(spec, rows, features) >= 6
+    if suits_lm and features <= CURVE_INPUTS:
         wide = marquardt("mlp", spec, rows)
-        if features > CURVE_INPUTS:
-            recipes.append(_in_an_ensemble(wide))
-        elif rows < FEW_ROWS:  # a nearly straight curve wants very few units
+        if rows < FEW_ROWS:  # a nearly straight curve wants very few units
             return [wide, marquardt("mlp", spec, rows, most=3)]
-        else:
-            recipes.append(replace(wide, patience=wide.max_epochs // 4))
-    recipes.append(binned(spec, rows, _bins_wanted(dataset, FINE_BINS)))
-    if len(recipes) == 1:
-        recipes.append(smooth(spec, rows, _bins_wanted(dataset, COARSE_BINS)))
-        if second_order and spec.inputs.numbers >= SPECTRUM_FROM and rows <= SPECTRA_UP_TO:
+        return [replace(wide, patience=wide.max_epochs // 4), binned(dataset)]
+    # Levenberg-Marquardt wins on precise quantities, and has not been seen to on classes.
+    if second_order and not spec.targets[0].classes:
+        if suits_lm and (rows <= SMALL_TABLE or features <= NARROW_TABLE):
+            recipes.append(_in_an_ensemble(marquardt("mlp", spec, rows)))
+        elif rows <= SMALL_TABLE and spec.inputs.numbers >= SPECTRUM:
             recipes.append(_in_an_ensemble(projected(spec, rows)))
-    return recipes
+    return [*recipes, binned(dataset), smooth(dataset)]
 
 
 def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
@@ -57,45 +59,52 @@ def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
     if model in CURVES and optimizer in ("auto", "lbfgs"):  # they start out fitted
         lbfgs = Optimizer("lbfgs", lr=1.0)
         return Recipe(Architecture(model, CURVES[model]), lbfgs, _loss(spec), max_epochs=5)
-    if model == "binned" and optimizer != "lbfgs":
-        return binned(spec, rows, _bins_wanted(dataset, FINE_BINS))
+    if model in ("binned", "smooth") and optimizer != "lbfgs":
+        return binned(dataset) if model == "binned" else smooth(dataset)
     if optimizer == "lbfgs":
         lbfgs = Optimizer("lbfgs", lr=1.0, weight_decay=1 / rows)
         return Recipe(Architecture(model, 16), lbfgs, _loss(spec), max_epochs=15)
     return for_model(model, spec, rows)
 
 
-def binned(spec: Spec, rows: int, bins: int) -> Recipe:
+def binned(dataset: Dataset) -> Recipe:
     """For rough targets, with steps, kinks and columns that do not matter."""
-    width = 128 if spec.inputs.numbers <= 256 else 48
-    design = Architecture("binned", width, 2, "relu", dropout=0.1, embedding=bins)
-    return _averaged(design, Optimizer("adamw", 0.003, 0.5, beta2=0.95), spec, rows)
+    design = Architecture("binned", 128, 2, "relu", 0.1, embedding=_bins_wanted(dataset, FINE_BINS))
+    if _features(design, dataset.spec) > MANY_FEATURES:
+        design = replace(design, width=64, dropout=0.0)
+    return _averaged(design, dataset, lr=0.003, batch_size=128)
 
 
-def smooth(spec: Spec, rows: int, bins: int) -> Recipe:
+def smooth(dataset: Dataset) -> Recipe:
     """For targets that bend gently with many inputs at once."""
-    width = 64 if spec.inputs.numbers <= 256 else 32
-    design = Architecture("binned", width, 3, "silu", dropout=0.1, init="kaiming", embedding=bins)
-    return _averaged(design, Optimizer("adamw", 0.005, 0.3, beta2=0.95), spec, rows)
+    depth = 3 if flattening(dataset.spec.inputs)[1] <= NARROW_TABLE else 2
+    design = Architecture("smooth", 64, depth, "silu", embedding=_bins_wanted(dataset, COARSE_BINS))
+    return _averaged(design, dataset, lr=0.004, batch_size=256)
 
 
-def _averaged(design: Architecture, optimizer: Optimizer, spec: Spec, rows: int) -> Recipe:
+def _averaged(design: Architecture, dataset: Dataset, lr: float, batch_size: int) -> Recipe:
     """A constant rate with a moving average of the weights, which can stop well at any time."""
-    batch_size = clamp(rows // 6, 16, 128) if rows < 8_000 else 256 if rows < 200_000 else 1024
+    rows, features = len(dataset.rows), min(_features(design, dataset.spec), 2_000)
+    if rows > 8_000:
+        batch_size = 256 if rows < 200_000 else 1024
+    batch_size = clamp(rows // 6, 16, batch_size)
     steps = math.ceil(rows / batch_size)  # of an epoch
-    features = flattening(spec.inputs)[1] + spec.inputs.numbers * design.embedding
-    epochs = clamp(round(EFFORT / math.sqrt(rows * (min(features, 2_000) + 128))), 4, 80)
+    epochs = clamp(round(EFFORT / math.sqrt(rows * (features + 128))), 4, 80)
     epochs = max(epochs, math.ceil(400 / steps))
     return Recipe(
         design,
-        optimizer,
-        _loss(spec),
+        Optimizer("adamw", lr, weight_decay=0.5, beta2=0.95),
+        _loss(dataset.spec),
         max_epochs=epochs,
         batch_size=batch_size,
-        patience=max(math.ceil(epochs / 7), math.ceil(80 / steps)),
+        patience=max(math.ceil(epochs / 8), math.ceil(70 / steps)),
         averaging=0.1,
         keeps_folds=True,
     )
+
+
+def _features(design: Architecture, spec: Spec) -> int:
+    return flattening(spec.inputs)[1] + spec.inputs.numbers * design.embedding
 
 
 def _bins_wanted(dataset: Dataset, most: int) -> int:

@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	$$name $(SUPPORTED) && echo $$name && exit; done; echo python3)
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt
-BENCHMARKS := thermometer throughput accuracy tables commands diagnosis recording modalities search faults exports gpu
+BENCHMARKS := thermometer throughput honesty accuracy tables commands diagnosis recording modalities search faults exports gpu
 
 # Makes the environment $(1), or makes it anew if a wrong Python has left one there.
 define environment
@@ -29,7 +29,7 @@ train: setup
 	$(BIN)/python src/train.py optimizer=adam
 
 test: setup
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # scikit-learn stays out of .venv. This environment has it, and sees everything in .venv.
 test-sklearn: .peers/sklearn/.installed

@@ -12,8 +12,9 @@ ROOT = Path(__file__).parents[1]
 
 def test_every_nnfit_command_in_the_readme_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    volts = np.random.default_rng(0).uniform(0, 5, 30)
-    pd.DataFrame({"volts": volts, "load": np.sqrt(1 + volts)}).to_csv("cells.csv", index=False)
+    for seed, name in enumerate(["cells.csv", "later.csv"]):
+        volts = np.random.default_rng(seed).uniform(0, 5, 30)
+        pd.DataFrame({"volts": volts, "load": np.sqrt(1 + volts)}).to_csv(name, index=False)
     commands = re.findall(r"^nnfit .*", (ROOT / "README.md").read_text(), re.MULTILINE)
     commands = [line for line in commands if not line.startswith("nnfit fits")]
     assert len(commands) >= 7

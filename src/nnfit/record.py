@@ -168,7 +168,7 @@ class Explanation(Struct):
 
 class Record(Struct, kw_only=True):
     metrics: Metrics
-    verdict: str  # one sentence: network against baseline
+    verdict: str  # a sentence a line: network against baseline, and for which rows
     baseline_name: str  # "straight line", "logistic regression", ...
     validation: str  # "leave-one-out", "5-fold", ...
     spec: Spec

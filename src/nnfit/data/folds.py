@@ -13,6 +13,7 @@ LOO_UP_TO = 20
 TEN_FOLDS_UP_TO = 500  # with so few rows, holding out a fifth overstates the error
 KFOLD_UP_TO = 5_000
 REFIT_UP_TO = 100_000
+FEW_COLUMNS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,14 +99,15 @@ class Split:
     def ballot(self) -> tuple[Tensor, Tensor]:
         """For choosing by held-out error: each held-out row's part, and whether it has a vote.
 
-        A row outside its fold's training range has none, unless most are. Its error would swamp the
-        rest, and says little of the kept networks, which have seen that range.
+        A row outside its fold's training range has none: its error would swamp the rest, and says
+        little of the kept networks, which have seen that range. That does not hold where most rows
+        are outside, or with many columns, where new rows will be too.
         """
         inputs = self.kept.dataset.rows.inputs
         votes = ~torch.cat(
             [f.scaler.unfamiliar(inputs[rows]) for f in self.folds for rows in f.batches(f.val)]
         )
-        votes |= votes.float().mean() < 0.5
+        votes |= votes.float().mean() < 0.5 or inputs[self.held_out[:1]].shape[-1] > FEW_COLUMNS
         if len(self.folds) == 1:
             return self.units.unique(return_inverse=True)[1] % 5, votes
         sizes = torch.tensor([len(fold.val) for fold in self.folds])

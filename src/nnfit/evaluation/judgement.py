@@ -20,7 +20,7 @@ Predictions = dict[str, Tensor]  # under "train", "val" and "test", where there 
 
 
 class Judgement(NamedTuple):
-    verdict: str
+    verdict: str  # a sentence a line, the weightiest first
     gain: Gain | None
     findings: list[Finding]
     losses: list[float]
@@ -51,7 +51,7 @@ def judge(
         findings.append(setback)
         said.append("Training made the starting model worse.")
     losses = _by_block(held_out) if held_out else []
-    return Judgement(" ".join(said), decisive.gain if decisive else None, findings, losses)
+    return Judgement("\n".join(said), decisive.gain if decisive else None, findings, losses)
 
 
 def _compared(study: Study, rows: str, predicted: Predictions) -> Comparison | None:

@@ -90,7 +90,9 @@ class Planner:
             hardware = replace(hardware, dtype=torch.float64, bf16=False)
         recipes = recipes_for(config, study.dataset, source, earlier and earlier.design)
         seed, record = config.seed, config.trainer.record
-        jobs = [Job(recipe, study.split, seed, hardware, record, adapt_) for recipe in recipes]
+        has_rival = source.offers_line and leaves_the_choice(config) and study.split.folds
+        rival = study.baseline.held_out if has_rival else None
+        jobs = [Job(r, study.split, seed, hardware, record, adapt_, rival) for r in recipes]
         if not study.split.folds:
             jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
         decisions.check(config.threshold, study.split)

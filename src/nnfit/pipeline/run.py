@@ -82,7 +82,7 @@ class Run:
         self._events.finish(self.plan, result, self.swept)
         if illustrated:
             illustrate(self.folder, record)
-        self.log(*record.notes, record.verdict)
+        self.log(*record.notes, *record.verdict.splitlines())
         files.write_json(self.folder / files.METRICS, record.metrics)
         remove_checkpoints(self.folder)
         self.books = []

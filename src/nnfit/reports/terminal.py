@@ -22,7 +22,7 @@ def run_summary(record: Record, folder: Path) -> str:
         "\n".join(paragraph(note, "Note: ") for note in record.notes),
         *map(_scores, score_tables(record)),
         record.coefficients,
-        printable(record.verdict),
+        "\n".join(map(printable, record.verdict.split("\n"))),
         *map(_finding, metrics.findings),
         paragraph(all_clear(record)) if metrics.status == "ok" and not metrics.findings else "",
         _files(folder, {"Files": folder, "Report": folder / REPORT}),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from msgspec import UNSET, Struct, UnsetType, structs
+from msgspec import Struct, structs
 from pandas import DataFrame, Series
 
 from nnfit import config
@@ -23,13 +23,11 @@ class Fields(Struct, frozen=True):
     header: tuple[str, ...]
     targets: tuple[str, ...]
     sheet: str | int | None = None
-    encoding: str | UnsetType = UNSET
 
     @property
     def table(self) -> TableEncoder:
         columns = tuple(Column(name, "category") for name in self.names)
-        encoding = self.encoding or None
-        return TableEncoder(columns, self.header, self.targets, sheet=self.sheet, encoding=encoding)
+        return TableEncoder(columns, self.header, self.targets, sheet=self.sheet)
 
     def cells(self, frame: DataFrame) -> list[Series]:
         return list(self.table.cells(frame, self.names).values())
@@ -46,8 +44,7 @@ def assign(survey: Survey, inputs: dict[str, str], targets: list[str]) -> Fields
         for name in survey.named(key):
             taken[name] = f"{taken[name]}; {use} the rows" if name in taken else f"{use} the rows"
     survey.taken |= dict.fromkeys(survey.frame, "not used") | taken
-    names, said = (tuple(inputs.values()), tuple(survey.frame), tuple(targets)), survey.options
-    return Fields(*names, said.sheet, said.encoding or UNSET)
+    return Fields(tuple(inputs.values()), tuple(survey.frame), tuple(targets), survey.options.sheet)
 
 
 def free_columns(survey: Survey) -> list[str]:

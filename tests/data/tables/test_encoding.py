@@ -194,3 +194,11 @@ def test_importing_leaves_the_file_readers_for_later():
     late = "{'chardet', 'clevercsv', 'python_calamine', 'openpyxl', 'pyarrow.parquet'}"
     code = f"import sys, nnfit.data.tables; print(sorted({late} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_later_files_may_have_the_encoding_of_training(fit, encode, save):
+    rows = "".join(f"{'Северный цех' if n % 2 else 'Южный склад'},{n}.5\n" for n in range(30))
+    path = save("Место работы,y\n" + rows, encoding="cp1251")
+    data = fit(path, encoding="cp1251")
+    for encoder in (data.encoder, replace(data.encoder, encoding=None)):  # as format 1 stored it
+        assert encode(encoder, path).equal(data.rows.inputs)

@@ -19,7 +19,7 @@ from nnfit.data.fields import Fields, assign, free_columns, load_fields
 from nnfit.data.synthetic import write_ratings
 from nnfit.data.tables import TableEncoder
 from nnfit.data.tables.cells import Floats, strings
-from nnfit.data.tables.layout import headerless, loosely
+from nnfit.data.tables.layout import ENCODING, headerless, loosely
 from nnfit.data.tables.reading import read_table, stream_table
 from nnfit.data.tables.survey import Survey
 from nnfit.errors import UserError
@@ -59,6 +59,7 @@ class RatingsEncoder(Encoder, frozen=True):
     users: tuple[str, ...]  # a code is the position here, plus 1
     items: tuple[str, ...]
     augment: bool = True
+    encoding: str | None = None  # as in `TableEncoder`
 
     @property
     def inputs(self) -> Pairs:
@@ -69,7 +70,7 @@ class RatingsEncoder(Encoder, frozen=True):
 
     @property
     def table(self) -> TableEncoder:
-        return self.fields.table
+        return replace(self.fields.table, encoding=self.encoding)
 
     def read(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
         return self.table.read(path, layout)
@@ -132,7 +133,8 @@ class _Ratings:
 
     def encode(self, targets: tuple[Target, ...], answers: Floats) -> tuple[RatingsEncoder, Tensor]:
         users, items = map(distinct, self.fields.cells(self.survey.frame))
-        encoder = RatingsEncoder(self.fields, users, items, self.survey.options.augment)
+        said = self.survey.options
+        encoder = RatingsEncoder(self.fields, users, items, said.augment, said.encoding or ENCODING)
         return encoder, encoder.encode(self.survey.frame)
 
 

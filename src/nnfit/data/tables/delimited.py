@@ -53,7 +53,7 @@ def encoding_of(path: Path, layout: Layout, hints: Hints) -> str:
     import chardet
 
     with pa.input_stream(path) as raw:
-        candidates = ["ascii", *UNICODE, hints.encoding or "cp1252"]
+        candidates = ["ascii", *UNICODE, hints.encoding] if hints.encoding else None
         found = chardet.detect(raw.read(200_000), include_encodings=candidates)["encoding"]
     return layout.encoding or ("utf-8" if found in (None, "ascii") else str(found))  # so far
 

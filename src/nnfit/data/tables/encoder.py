@@ -34,7 +34,7 @@ class TableEncoder(Encoder, frozen=True):
     # What the user said of the training file. A later file may differ.
     sheet: str | int | None = None
     separator: str | None = None
-    encoding: str | None = None
+    encoding: str | None = None  # format 1 allowed any
     strict: bool = False  # format 1 was not: it let a file's other rows settle an unclear cell
 
     @property

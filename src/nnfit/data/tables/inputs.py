@@ -11,7 +11,7 @@ from nnfit.data.tables import dates, labels, screening
 from nnfit.data.tables.cells import Floats, sample, strings
 from nnfit.data.tables.columns import Column
 from nnfit.data.tables.encoder import TableEncoder
-from nnfit.data.tables.layout import handle, headerless, listing
+from nnfit.data.tables.layout import ENCODING, handle, headerless, listing
 from nnfit.data.tables.survey import Survey
 from nnfit.data.tables.targets import indicators, target_names
 from nnfit.data.text import words
@@ -66,8 +66,9 @@ class Inputs:
             why = why or "If the file has several columns, set data.separator."
             raise UserError(f"No column is left to predict {listing(self.targets)} from. {why}")
         said, names = survey.options, (tuple(columns), tuple(survey.frame), tuple(self.targets))
-        encoder = TableEncoder(*names, said.standardize, said.sheet, said.separator, said.encoding)
-        return replace(encoder, strict=True), np.column_stack(blocks)
+        encoder = TableEncoder(*names, said.standardize, said.sheet, said.separator)
+        encoder = replace(encoder, encoding=said.encoding or ENCODING, strict=True)
+        return encoder, np.column_stack(blocks)
 
     def _read_labels(self, name: str, text: Series) -> None:
         survey, stated = self.survey, self.survey.types.get(name)

@@ -9,6 +9,8 @@ from pandas import DataFrame
 
 from nnfit.errors import UserError
 
+ENCODING = "cp1252"
+
 
 class Hints(NamedTuple):
     """What a file is expected to be like. Unlike a `Layout`, they give way to what it shows."""
@@ -16,7 +18,7 @@ class Hints(NamedTuple):
     names: tuple[str, ...] = ()  # of columns that it needs, by which its header is recognised
     sheet: str | int | None = None
     separator: str | None = None
-    encoding: str | None = None
+    encoding: str | None = ENCODING  # beside Unicode; None allows any
 
     def count_in(self, cells: Iterable[str]) -> int:
         return len(set(map(loosely, self.names)) & set(map(loosely, cells)))

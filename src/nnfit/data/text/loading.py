@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
 from pandas import DataFrame
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from nnfit.data.fields import Fields, assign, free_columns, load_fields
 from nnfit.data.synthetic import write_messages
 from nnfit.data.tables import TableEncoder
 from nnfit.data.tables.cells import Floats, strings
+from nnfit.data.tables.layout import ENCODING
 from nnfit.data.tables.reading import blaming
 from nnfit.data.tables.survey import Survey
 from nnfit.data.tables.targets import target_names
@@ -37,6 +39,7 @@ class TextEncoder(Encoder, frozen=True):
     tokens: tuple[str, ...]  # a token's id is its position
     augment: bool = True
     length: int = 256  # tokens of a text that are read
+    encoding: str | None = None  # as in `TableEncoder`
 
     @property
     def inputs(self) -> Tokens:
@@ -47,7 +50,7 @@ class TextEncoder(Encoder, frozen=True):
 
     @property
     def table(self) -> TableEncoder:
-        return self.fields.table
+        return replace(self.fields.table, encoding=self.encoding)
 
     def read(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
         layout, hints, cut = layout or config.Layout(), self.table.hints, 0
@@ -101,7 +104,8 @@ class _Text:
             raise UserError(f"Column {texts.name} holds no text. Choose another with data.text.")
         if len(tokens) - len(RESERVED) == MOST_WORDS:
             self.survey.notes.append(f"Words beyond the {MOST_WORDS:,} commonest count as unknown.")
-        return TextEncoder(self.fields, tokens, said.augment, said.length), to_ids(split, tokens)
+        settings = said.augment, said.length, said.encoding or ENCODING
+        return TextEncoder(self.fields, tokens, *settings), to_ids(split, tokens)
 
 
 def _too_long(texts: list[list[str]], length: int) -> int:

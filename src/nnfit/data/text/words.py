@@ -22,14 +22,15 @@ def is_prose(text: Series, distinct: int) -> bool:
 
 
 def common_words(cells: Series) -> list[str]:
-    """The words that are in enough rows to learn from, and not in nearly all."""
+    """The words in enough rows to learn from, and not in nearly all. Rarer ones only add noise."""
     most = min(MOST_WORDS, max(MOST_CELLS // len(cells), 16))
     cells = cells.iloc[:: len(cells) // 50_000 + 1]
     rows, words = _split(cells)
     counts = (
         DataFrame({"row": rows, "word": words.to_pandas()}).drop_duplicates().word.value_counts()
     )
-    counts = counts[(counts >= max(5, len(cells) / 200)) & (counts <= 0.95 * len(cells))]
+    least = max(5, min(20, len(cells) / 40), len(cells) / 200)
+    counts = counts[(counts >= least) & (counts <= 0.95 * len(cells))]
     ranked = sorted((word for word in counts.index if word), key=lambda w: (-counts[w], w))
     return ranked[:most]
 

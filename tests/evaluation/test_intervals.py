@@ -45,6 +45,16 @@ def test_relative_noise_is_covered_in_every_fifth_with_no_negative_bound(tied):
     assert interval(size, None)[0].min() >= 0
 
 
+def test_a_fifth_whose_errors_have_another_shape_is_not_covered_twice_over():
+    def draw(count):
+        predictions = torch.rand(count).double() - 2
+        errors = torch.where(predictions < -1.8, 0.8 + normal(count) / 8, normal(count))
+        return predictions, predictions + errors
+
+    interval, new = fitted(*draw(1500)), draw(10_000)
+    assert by_fifths(inside(interval, *new), new[0]) == pytest.approx([0.9] * 5, abs=0.05)
+
+
 @pytest.mark.parametrize("cause", ["number", "gap"])
 def test_the_width_follows_an_input_that_the_prediction_does_not_show(cause):
     def draw(count):

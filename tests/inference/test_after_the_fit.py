@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import nnfit
 from nnfit.cli import run
@@ -235,6 +236,15 @@ def test_predict_names_the_columns_that_are_out_of_range(sensor, capsys):
         "b; site",
     ]
     assert "noise (1)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("power", "crosses"), [(1, True), (6, False)])
+def test_only_an_even_calibration_crosses_zero_beyond_its_range(power, crosses):
+    x = np.linspace(0, 1, 60) ** power
+    model = fit("run", pd.DataFrame({"x": x, "y": x}), "model=linear").model
+    model.keep_signs_(torch.from_numpy(x)[:, None])
+    (lower,) = model.predict(pd.DataFrame({"x": [-0.5]})).lower
+    assert lower == pytest.approx(-0.5 if crosses else 0, abs=0.01)
 
 
 def test_the_command_and_python_give_the_same_level(sensor):

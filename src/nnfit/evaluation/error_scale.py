@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nnfit.data.folds import spread
-from nnfit.evaluation.crossfit import Parts
+from nnfit.evaluation.crossfit import Parts, Sample
 
 PREDICTION, LOGARITHM = 0, 1  # the first two columns that ramps read; the inputs follow
 FEWEST_ROWS, FEWEST_UNITS = 30, 8
@@ -22,6 +22,9 @@ INPUT_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 MOST_COLUMNS = 16
 MOST_CELLS = 2**18  # that are searched for those columns
 PENALTIES = (0.3, 3.0, 30.0, 300.0)
+EDGES = (0.18, 0.22, 0.38, 0.42, 0.58, 0.62, 0.78, 0.82)  # of ramps from each fifth to the next
+FEWEST_IN_A_FIFTH = 50
+UNEVEN = 2.7  # standard errors, which chance gives one of five fifths in one fit of thirty
 WILD = 4.0  # an error beyond this many of its scale pulls no harder
 STEPS = 3  # of Fisher scoring
 
@@ -69,19 +72,21 @@ class _Ramps(NamedTuple):
 
 
 def fit_scale(
-    errors: Tensor, predictions: Tensor, rows: Tensor | None, parts: Parts
+    errors: Tensor, predictions: Tensor, rows: Tensor | None, parts: Parts, level: float
 ) -> tuple[ErrorScale | None, Tensor]:
     """The simplest scale that the errors prove, if any, and each row's by the other parts' errors.
 
-    `rows` are the encoded inputs, if they are columns of numbers.
+    `rows` are the encoded inputs, if they are columns of numbers. `level` is the usual interval's.
     """
     sizes = errors.abs() / errors.abs().mean()
     is_enough = len(errors) >= FEWEST_ROWS and parts.sample.units.max() + 1 >= FEWEST_UNITS
     if not is_enough or not sizes.isfinite().all():
         return None, torch.ones_like(errors)
-    best = next(candidates := _candidates(_values(predictions, rows), sizes, parts))
+    values = _values(predictions, rows)
+    best = next(candidates := _candidates(values, sizes, parts))
     for fit in candidates:
         best = fit if parts.sample.proves(best.losses - fit.losses) else best
+    best = _evened(best, values, sizes, parts, level)
     if not len(best.weights):
         return None, torch.ones_like(errors)
     return ErrorScale(*best.ramps, best.weights), best.scales
@@ -114,6 +119,36 @@ def _candidates(values: Tensor, sizes: Tensor, parts: Parts) -> Iterator[_Fit]:
         across = _telling(values, sizes / curve.scales)
         if len(across.columns):
             yield _regress(curve.ramps.joined(across), values, sizes, parts)
+
+
+def _evened(fit: _Fit, values: Tensor, sizes: Tensor, parts: Parts, level: float) -> _Fit:
+    """Rescale any fifth of the predictions that `fit` would clearly cover too much or too little.
+
+    The regression follows the errors' mean size, and their shape may change along the range too.
+    """
+    starts, ends = (
+        spread(values[:, PREDICTION], 20_000).quantile(values.new_tensor(EDGES)).view(4, 2).T
+    )
+    if len(sizes) < 5 * FEWEST_IN_A_FIFTH or not (slopes := 1 / (ends - starts)).isfinite().all():
+        return fit
+    steps = _Ramps(torch.full((4,), PREDICTION), starts, slopes, torch.zeros_like(starts))
+    heights, ratios = steps.heights(values), sizes / fit.scales
+    usual, fifths = spread(ratios, 20_000).quantile(level), heights.round().sum(dim=1)
+    offsets = sizes.new_zeros(len(parts.weights), 5)  # logarithms, without each part
+    for fifth in range(5):
+        rows = (fifths == fifth) & (parts.sample.weights > 0)
+        if rows.sum() >= FEWEST_IN_A_FIFTH:
+            held = Sample.of(*(each[rows] for each in parts.sample)).estimate(ratios[rows] <= usual)
+            if abs(held.mean - level) > UNEVEN * math.sqrt(level * (1 - level) / held.rows):
+                own = ratios[rows].where(parts.weights[:, rows] > 0, math.nan)
+                logs = (own.nanquantile(level, dim=1) / usual).log()
+                offsets[:, fifth] = logs.nan_to_num(0, 0, 0)
+    if not offsets.any():
+        return fit
+    weights = offsets.diff(dim=1)
+    logs = parts.crossed(offsets[:, :1] + weights @ heights.T) - offsets[-1, 0]
+    weights, scales = torch.cat([fit.weights, weights[-1]]), fit.scales * logs.exp()
+    return _Fit(fit.ramps.joined(steps), weights, scales, fit.losses)
 
 
 def _ramps(values: Tensor, columns: Tensor, shares: tuple[float, ...]) -> _Ramps:

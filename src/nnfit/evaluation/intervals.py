@@ -84,7 +84,7 @@ def fit_interval(
     Each row's bounds come from the other parts' errors, so their coverage is a fair one.
     """
     errors = actual - predictions
-    scale, scales = fit_scale(errors, predictions, rows, parts)
+    scale, scales = fit_scale(errors, predictions, rows, parts, LEVEL)
     scaled = errors / scales
     # A unit's rows may err in one direction, or by one amount.
     worth = min(map(parts.sample.worth, (scaled, scaled.abs() - scaled.abs().mean())))

@@ -50,6 +50,7 @@ class _Description(Struct):
     thresholds: list[Threshold | None] = []
     scalings: list[int] = []
     signs: list[int] = []
+    has_firm_signs: bool = False
     claim: Claim | None = None
     names_culprits: bool = False
     half_widths: list[float | None] = []  # format 1's intervals
@@ -96,6 +97,7 @@ class Model(nn.Module):
         self.register_buffer("scale", target_scaling[1])
         self.fold_scalings = nn.ModuleList(_Scaling(own, *pair) for own, pair in fold_scalings)
         self.signs = [0] * self.spec.out_features  # that each output keeps; 0 for either
+        self.has_firm_signs = False  # whether they hold for rows out of range too
         self.networks = nn.ModuleList()
         for part in parts:
             with torch.random.fork_rng(devices=[]):
@@ -124,14 +126,22 @@ class Model(nn.Module):
         prediction = sum(shares[1:], shares[0])
         if not any(self.signs):
             return prediction
-        # Beyond its training range, a calibration may well cross zero.
+        if self.has_firm_signs:
+            return self.signed(prediction)
         return prediction.where(self.scaler.unfamiliar(rows)[:, None], self.signed(prediction))
 
     def keep_signs_(self, targets: Tensor) -> None:
-        """From now on, give a quantity no sign that it never has in `targets`."""
+        """From now on, give a quantity no sign that it never has in `targets`.
+
+        Beyond its training range a calibration may well cross zero. Values that pile up against
+        zero, as prices and counts do, show that they cannot.
+        """
+        self.has_firm_signs = True
         for target, at, actual in zip(self.spec.targets, self.spec.slices, targets.T, strict=True):
             if not target.classes:
                 self.signs[at.start] = int(actual.min() >= 0) - int(actual.max() <= 0)
+            if self.signs[at.start] and 3 * actual.abs().median() > actual.abs().max():
+                self.has_firm_signs = False
 
     def signed(self, prediction: Tensor) -> Tensor:
         """`prediction`, with 0 where it has the wrong sign."""
@@ -192,6 +202,7 @@ class Model(nn.Module):
             self.thresholds,
             [part.scaling for part in self.parts],
             self.signs,
+            self.has_firm_signs,
             self.claim,
             self.names_culprits,
         )
@@ -231,6 +242,7 @@ class Model(nn.Module):
                 [(_scaler(encoder, own), pair) for own, pair in content.get("fold_scalings", ())],
             )
             model.signs = saved.signs or model.signs
+            model.has_firm_signs = saved.has_firm_signs
             for index, half_width in enumerate(saved.half_widths):
                 if half_width is not None:
                     model.intervals[str(index)] = Interval.of_half_width(half_width)

@@ -60,6 +60,12 @@ def test_copies_with_coarse_inputs_and_a_fine_target_stay_on_one_side(study, ran
     assert crossing(study(rows).split, rows.index) == 0
 
 
+@pytest.mark.parametrize("more", [{}, {"sex": ["f", "m"] * 40}])
+def test_copies_with_one_fine_input_stay_on_one_side(study, random, more):
+    rows = pd.concat([noise(random, 80, "ay").assign(**more)] * 3)
+    assert crossing(study(rows).split, rows.index) == 0
+
+
 def test_the_user_can_declare_rows_independent(study, random):
     rows = pd.concat([noise(random, 50)] * 3)
     assert crossing(study(rows, "validation.independent=true").split, rows.index) > 0.9

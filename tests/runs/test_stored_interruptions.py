@@ -61,6 +61,14 @@ def test_a_run_on_default_recipes_finishes():
     assert json.loads(Path("defaults/metrics.json").read_text())["status"] == "ok"
 
 
+def test_a_file_that_has_not_changed_but_now_reads_otherwise_starts_over(shares):
+    launch = Path("lm/launch.json")
+    launch.write_text(json.dumps(json.loads(launch.read_text()) | {"data": "48:00000000"}))
+    assert run(["train", "resume=lm"]) == 0
+    assert min(shares) < 0.5
+    assert_predicts_as_if_never_stopped("lm")
+
+
 def test_other_data_or_settings_are_still_refused(capsys):
     launch = Path("stacked/launch.json")
     launch.write_text(launch.read_text().replace("width=4", "width=5"))

@@ -11,6 +11,7 @@ from nnfit.data.folds import spread
 
 CHUNK = 2**20  # values hashed, or distances held, at once
 BEYOND_CHANCE = 3.0  # times the matching pairs that a table's coarseness would bring about
+FINE = 30  # values in a column
 NEIGHBOURS = 12  # one more than the most near copies of a row that are found
 APART = 5.0  # times as far as a row's near copies lies the next row
 HARMFUL = 0.15  # of the rows. Fewer near copies could flatter a loss by no more than that
@@ -40,10 +41,12 @@ def exact_copies(encoder: Encoder, rows: Rows, prints: Tensor) -> Tensor:
     inputs, targets = rows.inputs[sample], rows.targets[sample]
     if _match_beyond_chance(inputs):
         return prints
-    # Coarse inputs with a fine target. Where the inputs mostly settle it, a match shows nothing.
     whole = with_targets(prints, rows.targets)
-    is_free = _pairs(whole) < _pairs(prints) * (1 - 1 / BEYOND_CHANCE)
-    return whole if is_free and _match_beyond_chance(torch.cat([inputs, targets], 1)) else alone
+    if _pairs(whole) < _pairs(prints) * (1 - 1 / BEYOND_CHANCE):  # the inputs leave the target open
+        return whole if _match_beyond_chance(torch.cat([inputs, targets], dim=1)) else alone
+    # Beside one fine column there are no near misses to go by, but neither is there coarseness.
+    finest = max(len(column.unique()) for column in _hashed(inputs).T)
+    return whole if finest > max(FINE, len(prints[sample].unique()) / 2) else alone
 
 
 def near_copies(sketches: Tensor) -> Tensor | None:

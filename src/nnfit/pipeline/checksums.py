@@ -52,7 +52,8 @@ def check_unchanged(folder: Path, composed: Composed, plan: Plan) -> bool:
     if launch.format == 1:
         same_data = launch.data == format1.data_checksum(plan.study.given)
         same_settings = format1.has_same_settings(folder, _given(composed.tree))
-        fits = same_settings and format1.has_same_jobs(folder, launch, plan)
+        fits = same_data and same_settings and format1.has_same_jobs(folder, launch, plan)
+        same_data |= format1.is_older_than(folder, plan.config.data)  # then only read otherwise
     else:
         now = checksums(composed, plan)
         same_data, same_settings = launch.data == now["data"], launch.settings == now["settings"]

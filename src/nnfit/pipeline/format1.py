@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 import yaml
 
+from nnfit.config import Data
 from nnfit.config.composing import Tree
 from nnfit.data.dataset import Dataset
 from nnfit.evaluation.splits import split
 from nnfit.pipeline.plan import Plan
 from nnfit.recipe import Recipe
 from nnfit.runs.files import damaged
-from nnfit.runs.folder import HYDRA, Launch
+from nnfit.runs.folder import HYDRA, LAUNCH, Launch
 
 FIELDS = {
     "Recipe": "architecture optimizer loss schedule max_epochs batch_size gradient_clip_val "
@@ -37,6 +38,13 @@ def data_checksum(dataset: Dataset) -> str:
     encoder = {key: value for key, value in encoder.items() if key in ENCODER_FIELDS.split()}
     targets = [{"name": target.name, "classes": target.classes} for target in dataset.targets]
     return dataset.checksum(msgspec.json.encode([encoder, targets]))
+
+
+def is_older_than(folder: Path, data: Data) -> bool:
+    """Whether the data's files were last written before the run in `folder` began."""
+    paths = [Path(path).expanduser() for path in (data.path, data.test_path) if path]
+    files = (each for path in paths for each in (path, *path.rglob("*")))
+    return all(each.stat().st_mtime <= (folder / LAUNCH).stat().st_mtime for each in files)
 
 
 def has_same_settings(folder: Path, tree: Tree) -> bool:

@@ -77,7 +77,12 @@ class Job:
         """Fold after fold, each with all its replicas. The kept fold is last."""
         seeds = [self.seed, *(mix(self.seed, n) for n in range(1, self.recipe.replicas))]
         folds = dict.fromkeys([*self.split.folds, self.split.kept])
-        return [Member(fold, seed) for fold in folds for seed in seeds]
+        differ = self.recipe.keeps_folds  # networks that are averaged should not start alike
+        return [
+            Member(fold, mix(seed, -n) if differ and fold is not self.split.kept else seed)
+            for n, fold in enumerate(folds, start=1)
+            for seed in seeds
+        ]
 
     @property
     def dtype(self) -> torch.dtype:

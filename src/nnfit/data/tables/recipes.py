@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nnfit.data.dataset import Dataset
 from nnfit.data.folds import KFOLD_UP_TO, REFIT_UP_TO, spread
 from nnfit.data.recipes import clamp
+from nnfit.networks.binned import MOST_BINS
 from nnfit.networks.dense import flattening
 from nnfit.recipe import Architecture, Loss, ModelName, Optimizer, Recipe
 from nnfit.spec import Spec
@@ -21,7 +22,7 @@ FINE_BINS, COARSE_BINS = 24, 4  # of a number
 MOST_RAMPS = 768  # of all numbers together
 EFFORT = 70_000  # epochs, times the square root of rows x features
 MANY_FEATURES = 256  # from which a binned network is half as wide, for the time that it takes
-SMALL_TABLE = 1_000  # rows
+SMALL_TABLE = 2_000  # rows
 NARROW_TABLE = 12  # inputs, with categories spread over their levels
 SPECTRUM = 40  # numbers, from which principal components are tried
 
@@ -32,20 +33,30 @@ def candidates(dataset: Dataset, second_order: bool) -> list[Recipe]:
     if len({bool(target.classes) for target in spec.targets}) > 1:
         recipe = for_model("multitask", spec, rows)
         return [replace(recipe, patience=recipe.max_epochs)]
-    features, recipes = flattening(spec.inputs)[1], []
+    features, is_small = flattening(spec.inputs)[1], rows <= SMALL_TABLE
     suits_lm = second_order and _lm_width(spec, rows, features) >= 6
-    if suits_lm and features <= CURVE_INPUTS:
+    # Levenberg-Marquardt wins on precise quantities and on curves, and else seldom on classes.
+    if suits_lm and (features <= CURVE_INPUTS or _may_be_precise(spec)):
         wide = marquardt("mlp", spec, rows)
-        if rows < FEW_ROWS:  # a nearly straight curve wants very few units
+        if rows < FEW_ROWS and features <= CURVE_INPUTS:  # a nearly straight one wants few units
             return [wide, marquardt("mlp", spec, rows, most=3)]
-        return [replace(wide, patience=wide.max_epochs // 4), binned(dataset)]
-    # Levenberg-Marquardt wins on precise quantities, and has not been seen to on classes.
-    if second_order and not spec.targets[0].classes:
-        if suits_lm and (rows <= SMALL_TABLE or features <= NARROW_TABLE):
-            recipes.append(_in_an_ensemble(marquardt("mlp", spec, rows)))
-        elif rows <= SMALL_TABLE and spec.inputs.numbers >= SPECTRUM:
-            recipes.append(_in_an_ensemble(projected(spec, rows)))
-    return [*recipes, binned(dataset), smooth(dataset)]
+        recipes = [replace(wide, patience=wide.max_epochs // 4), binned(dataset)]
+        if features <= CURVE_INPUTS:
+            return recipes
+        # Trained to the end, `embedded` errs unlike the others, which is what a blend gains from.
+        return [*recipes, for_model("embedded", spec, rows) if is_small else smooth(dataset)]
+    recipes = [binned(dataset), smooth(dataset)]
+    if second_order and is_small and not spec.targets[0].classes:
+        if suits_lm:
+            return [_in_an_ensemble(marquardt("mlp", spec, rows)), *recipes]
+        if spec.inputs.numbers >= SPECTRUM:
+            return [*recipes, _in_an_ensemble(projected(spec, rows))]
+    return recipes
+
+
+def _may_be_precise(spec: Spec) -> bool:
+    """A quantity of few inputs, as experiments and simulations give, repays a closer fit."""
+    return flattening(spec.inputs)[1] <= NARROW_TABLE and not spec.targets[0].classes
 
 
 def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
@@ -69,6 +80,11 @@ def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
 
 def binned(dataset: Dataset) -> Recipe:
     """For rough targets, with steps, kinks and columns that do not matter."""
+    if _may_be_precise(dataset.spec):
+        most = min(MOST_BINS, MANY_FEATURES // (dataset.spec.inputs.numbers + 1))
+        design = Architecture("binned", 128, 2, "relu", embedding=_bins_wanted(dataset, most))
+        recipe = _averaged(design, dataset, lr=0.004, batch_size=128, weight_decay=0.2)
+        return replace(recipe, patience=2 * (recipe.patience or 0))
     design = Architecture("binned", 128, 2, "relu", 0.1, embedding=_bins_wanted(dataset, FINE_BINS))
     if _features(design, dataset.spec) > MANY_FEATURES:
         design = replace(design, width=64, dropout=0.0)
@@ -82,7 +98,9 @@ def smooth(dataset: Dataset) -> Recipe:
     return _averaged(design, dataset, lr=0.004, batch_size=256)
 
 
-def _averaged(design: Architecture, dataset: Dataset, lr: float, batch_size: int) -> Recipe:
+def _averaged(
+    design: Architecture, dataset: Dataset, lr: float, batch_size: int, weight_decay: float = 0.5
+) -> Recipe:
     """A constant rate with a moving average of the weights, which can stop well at any time."""
     rows, features = len(dataset.rows), min(_features(design, dataset.spec), 2_000)
     if rows > 8_000:
@@ -93,7 +111,7 @@ def _averaged(design: Architecture, dataset: Dataset, lr: float, batch_size: int
     epochs = max(epochs, math.ceil(400 / steps))
     return Recipe(
         design,
-        Optimizer("adamw", lr, weight_decay=0.5, beta2=0.95),
+        Optimizer("adamw", lr, weight_decay, beta2=0.95),
         _loss(dataset.spec),
         max_epochs=epochs,
         batch_size=batch_size,

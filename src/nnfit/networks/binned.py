@@ -187,7 +187,12 @@ class Link(nn.Module):
         if all(target.classes for target in self.spec.targets):
             return x + self.shift
         x = x * self.gain
-        return torch.where(self.size == 0, x, self.size * x.clamp(max=8).exp()) + self.shift
+        grown = x.clamp(max=8).exp()
+        if self.training:
+            # With a slope of 1 in place of its own, squared error has the gradient of the Poisson
+            # deviance, which is as unbiased and does not neglect the small values.
+            grown = grown.detach() + (x - x.detach())
+        return torch.where(self.size == 0, x, self.size * grown) + self.shift
 
     def fit_(self, sample: Sample) -> None:
         columns = zip(self.spec.targets, self.spec.slices, sample.y.T, sample.zero, strict=True)

@@ -23,6 +23,7 @@ MOST_RAMPS = 768  # of all numbers together
 EFFORT = 70_000  # epochs, times the square root of rows x features
 MANY_FEATURES = 256  # from which a binned network is half as wide, for the time that it takes
 SMALL_TABLE = 2_000  # rows
+REPLICAS_UP_TO = 20_000  # rows
 NARROW_TABLE = 12  # inputs, with categories spread over their levels
 SPECTRUM = 40  # numbers, from which principal components are tried
 
@@ -40,7 +41,10 @@ def candidates(dataset: Dataset, second_order: bool) -> list[Recipe]:
         wide = marquardt("mlp", spec, rows)
         if rows < FEW_ROWS and features <= CURVE_INPUTS:  # a nearly straight one wants few units
             return [wide, marquardt("mlp", spec, rows, most=3)]
-        recipes = [replace(wide, patience=wide.max_epochs // 4), binned(dataset)]
+        if is_small or features <= CURVE_INPUTS:
+            recipes = [replace(wide, patience=wide.max_epochs // 4), binned(dataset)]
+        else:
+            recipes = [_in_an_ensemble(wide), binned(dataset)]
         if features <= CURVE_INPUTS:
             return recipes
         # Trained to the end, `embedded` errs unlike the others, which is what a blend gains from.
@@ -84,7 +88,7 @@ def binned(dataset: Dataset) -> Recipe:
         most = min(MOST_BINS, MANY_FEATURES // (dataset.spec.inputs.numbers + 1))
         design = Architecture("binned", 128, 2, "relu", embedding=_bins_wanted(dataset, most))
         recipe = _averaged(design, dataset, lr=0.004, batch_size=128, weight_decay=0.2)
-        return replace(recipe, patience=2 * (recipe.patience or 0))
+        return _closely(recipe, dataset)
     design = Architecture("binned", 128, 2, "relu", 0.1, embedding=_bins_wanted(dataset, FINE_BINS))
     if _features(design, dataset.spec) > MANY_FEATURES:
         design = replace(design, width=64, dropout=0.0)
@@ -93,9 +97,20 @@ def binned(dataset: Dataset) -> Recipe:
 
 def smooth(dataset: Dataset) -> Recipe:
     """For targets that bend gently with many inputs at once."""
-    depth = 3 if flattening(dataset.spec.inputs)[1] <= NARROW_TABLE else 2
-    design = Architecture("smooth", 64, depth, "silu", embedding=_bins_wanted(dataset, COARSE_BINS))
+    design = Architecture("smooth", 64, 2, "silu", embedding=_bins_wanted(dataset, COARSE_BINS))
+    if _may_be_precise(dataset.spec):
+        return _closely(_averaged(replace(design, depth=3), dataset, 0.004, 256), dataset)
     return _averaged(design, dataset, lr=0.004, batch_size=256)
+
+
+def _closely(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """Train for longer, and make up by replicas for the folds that a holdout lacks."""
+    return replace(
+        recipe,
+        max_epochs=math.ceil(1.25 * recipe.max_epochs),
+        patience=2 * (recipe.patience or 0),
+        replicas=2 if KFOLD_UP_TO < len(dataset.rows) <= REPLICAS_UP_TO else 1,
+    )
 
 
 def _averaged(

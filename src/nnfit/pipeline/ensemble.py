@@ -19,6 +19,7 @@ from nnfit.recipe import Architecture, Recipe
 
 MOST_FOLDS = 5  # whose networks join the model. More would add size, and little else
 FEW_UNITS = 10  # held-out set points or groups, among which a network can win by luck
+COMPACT = 1_000  # parameters
 
 
 class Candidate(NamedTuple):
@@ -72,7 +73,8 @@ def _trained(book: Logbook) -> Candidate:
 
 
 def _with_simple_fits(plan: Plan, trained: list[Candidate]) -> list[Candidate]:
-    """Add the baseline, and a curve where one suits. They come first, and so win ties."""
+    """Add the baseline, and a curve where one suits. They come first, and so win ties. Where a
+    network is a risk or a burden, it takes part only if it is clearly better than the rest."""
     split, baseline, simple = plan.study.split, plan.study.baseline, []
     if line := baseline.kept.weights:
         design = Architecture("linear")
@@ -83,7 +85,15 @@ def _with_simple_fits(plan: Plan, trained: list[Candidate]) -> list[Candidate]:
         simple.append(Candidate(f"{design.name} {design.width}", design, networks, held_out))
         if _has_few_units(split):
             trained = [each for each in trained if all(_beats(each, s, split) for s in simple)]
+    if split.kept.dataset.encoder.lone_input:  # a calibration should fit into firmware
+        large = [each for each in trained if _parameters(each) > COMPACT]
+        trained = [each for each in trained if _parameters(each) <= COMPACT]
+        trained += [each for each in large if all(_beats(each, s, split) for s in simple + trained)]
     return simple + trained
+
+
+def _parameters(candidate: Candidate) -> int:
+    return sum(each.numel() for _, weights in candidate.networks for each in weights.values())
 
 
 def _has_few_units(split: Split) -> bool:

@@ -22,6 +22,7 @@ FINE_BINS, COARSE_BINS = 24, 4  # of a number
 MOST_RAMPS = 768  # of all numbers together
 EFFORT = 70_000  # epochs, times the square root of rows x features
 MANY_FEATURES = 256  # from which a binned network is half as wide, for the time that it takes
+MOST_FEATURES = 1_800  # from which it is narrower still
 SMALL_TABLE = 2_000  # rows
 REPLICAS_UP_TO = 20_000  # rows
 NARROW_TABLE = 12  # inputs, with categories spread over their levels
@@ -117,7 +118,9 @@ def _averaged(
     design: Architecture, dataset: Dataset, lr: float, batch_size: int, weight_decay: float = 0.5
 ) -> Recipe:
     """A constant rate with a moving average of the weights, which can stop well at any time."""
-    rows, features = len(dataset.rows), min(_features(design, dataset.spec), 2_000)
+    rows, features = len(dataset.rows), min(_features(design, dataset.spec), MOST_FEATURES)
+    if features == MOST_FEATURES:  # a spectrum, on which a step costs most and gains least
+        design = replace(design, width=24)
     if rows > 8_000:
         batch_size = 256 if rows < 200_000 else 1024
     batch_size = clamp(rows // 6, 16, batch_size)

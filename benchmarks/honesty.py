@@ -2,7 +2,7 @@
 
     python benchmarks/honesty.py [--first SEED] [--seeds N] [--kinds NAME ...] [--each]
 
-Seeds below 100 are for development, and figures are reported from the default ones.
+Seeds below 200 are for development, and figures are reported from the default ones.
 """
 
 import argparse
@@ -88,7 +88,7 @@ def summary(name, signal, trials):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--first", type=int, default=100)
+    parser.add_argument("--first", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--each", action="store_true", help="print every run")

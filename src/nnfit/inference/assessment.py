@@ -11,6 +11,7 @@ from nnfit.evaluation.crossfit import Parts
 from nnfit.evaluation.decisions import Threshold, fit_threshold, is_stated, rarest, sought
 from nnfit.evaluation.drift import Claim, Errors
 from nnfit.evaluation.intervals import fit_interval
+from nnfit.evaluation.temperature import fit_temperature
 from nnfit.inference.model import Model
 from nnfit.objectives.ranking import Ranking
 from nnfit.objectives.scores import Answers, confusion_matrix, covered, mean
@@ -25,7 +26,7 @@ NO_GOAL = config.Threshold()
 def calibrate_(
     model: Model, split: Split, held_out: Tensor | None, goal: config.Threshold = NO_GOAL
 ) -> Answers | None:
-    """Give `model` its intervals, thresholds and claim, from predictions for `split.held_out`.
+    """Give `model` its temperature, intervals, thresholds and claim, from held-out predictions.
 
     The answers for those rows are cross-fitted: no row's target shaped its own bounds or choice.
     """
@@ -34,6 +35,8 @@ def calibrate_(
     model.thresholds = [None if label is None else Threshold(label) for label in labels]
     if held_out is None:
         return None
+    if not spec.inputs.is_light and any(target.classes for target in spec.targets):
+        model.temperature, held_out = fit_temperature(held_out, split)  # tables stop early instead
     held, held_out = split.held_out, model.signed(held_out)
     targets, weights = rows.targets[held], None if rows.weights is None else rows.weights[held]
     parts = Parts.of(split.units, weights)

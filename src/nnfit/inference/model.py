@@ -17,6 +17,7 @@ from nnfit.errors import UserError
 from nnfit.evaluation.decisions import Threshold, choose
 from nnfit.evaluation.drift import Claim
 from nnfit.evaluation.intervals import LEVEL, Interval, checked_level
+from nnfit.evaluation.temperature import softened
 from nnfit.networks.build import build_network
 from nnfit.objectives.scores import Answers, decode, score
 from nnfit.recipe import Architecture
@@ -53,6 +54,7 @@ class _Description(Struct):
     has_firm_signs: bool = False
     claim: Claim | None = None
     names_culprits: bool = False
+    temperature: float = 1.0
     half_widths: list[float | None] = []  # format 1's intervals
 
 
@@ -88,10 +90,11 @@ class Model(nn.Module):
         super().__init__()
         self.encoder, self.spec, self.scaler = encoder, Spec(encoder.inputs, targets), scaler
         self.parts, self.frozen = parts, list(frozen)
-        # These three come from held-out rows. An interval is found by its target's position.
+        # These four come from held-out rows. An interval is found by its target's position.
         self.intervals = nn.ModuleDict()
         self.thresholds: list[Threshold | None] = [None] * len(targets)
         self.claim: Claim | None = None
+        self.temperature = 1.0  # that divides the logits
         self.names_culprits = True  # in a column of its predictions, which format 1's lacked
         self.register_buffer("center", target_scaling[0])
         self.register_buffer("scale", target_scaling[1])
@@ -123,7 +126,7 @@ class Model(nn.Module):
             x, scaling = scaled[part.scaling], scalings[part.scaling]
             outputs = network(x.to(dtype) if x.is_floating_point() else x)
             shares.append(decode(outputs, scaling.center, scaling.scale, self.spec) * part.share)
-        prediction = sum(shares[1:], shares[0])
+        prediction = softened(sum(shares[1:], shares[0]), self.temperature, self.spec)
         if not any(self.signs):
             return prediction
         if self.has_firm_signs:
@@ -205,6 +208,7 @@ class Model(nn.Module):
             self.has_firm_signs,
             self.claim,
             self.names_culprits,
+            self.temperature,
         )
         content = {
             "description": msgspec.json.encode(description).decode(),
@@ -242,7 +246,7 @@ class Model(nn.Module):
                 [(_scaler(encoder, own), pair) for own, pair in content.get("fold_scalings", ())],
             )
             model.signs = saved.signs or model.signs
-            model.has_firm_signs = saved.has_firm_signs
+            model.has_firm_signs, model.temperature = saved.has_firm_signs, saved.temperature
             for index, half_width in enumerate(saved.half_widths):
                 if half_width is not None:
                     model.intervals[str(index)] = Interval.of_half_width(half_width)

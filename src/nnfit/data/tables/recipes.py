@@ -6,7 +6,7 @@ import torch
 from msgspec.structs import replace
 
 from nnfit.data.dataset import Dataset
-from nnfit.data.folds import KFOLD_UP_TO, REFIT_UP_TO, spread
+from nnfit.data.folds import KFOLD_UP_TO, REFIT_UP_TO, TEN_FOLDS_UP_TO, spread
 from nnfit.data.recipes import clamp
 from nnfit.networks.binned import MOST_BINS
 from nnfit.networks.dense import flattening
@@ -21,10 +21,9 @@ CURVES = {"polynomial": 3, "cycles": 2, "exponentials": 2}  # and their widths, 
 FINE_BINS, COARSE_BINS = 24, 4  # of a number
 MOST_RAMPS = 768  # of all numbers together
 EFFORT = 70_000  # epochs, times the square root of rows x features
-MANY_FEATURES = 256  # from which a binned network is half as wide, for the time that it takes
-MOST_FEATURES = 1_800  # from which it is narrower still
+MANY_FEATURES = 256  # inputs and ramps, past which a wide network takes too long
+MOST_FEATURES = 1_800  # from which a network is very narrow
 SMALL_TABLE = 2_000  # rows
-REPLICAS_UP_TO = 20_000  # rows
 NARROW_TABLE = 12  # inputs, with categories spread over their levels
 SPECTRUM = 40  # numbers, from which principal components are tried
 
@@ -85,55 +84,54 @@ def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
 
 def binned(dataset: Dataset) -> Recipe:
     """For rough targets, with steps, kinks and columns that do not matter."""
-    if _may_be_precise(dataset.spec):
-        most = min(MOST_BINS, MANY_FEATURES // (dataset.spec.inputs.numbers + 1))
-        design = Architecture("binned", 128, 2, "relu", embedding=_bins_wanted(dataset, most))
-        recipe = _averaged(design, dataset, lr=0.004, batch_size=128, weight_decay=0.2)
-        return _closely(recipe, dataset)
-    design = Architecture("binned", 128, 2, "relu", 0.1, embedding=_bins_wanted(dataset, FINE_BINS))
-    if _features(design, dataset.spec) > MANY_FEATURES:
-        design = replace(design, width=64, dropout=0.0)
-    return _averaged(design, dataset, lr=0.003, batch_size=128)
+    spec, rows = dataset.spec, len(dataset.rows)
+    if _may_be_precise(spec):
+        bins = _bins_wanted(dataset, min(MOST_BINS, MANY_FEATURES // (spec.inputs.numbers + 1)))
+        design = Architecture("binned", 128, 2, "relu", embedding=bins)
+        return _averaged(design, dataset, lr=0.004, batch_size=128, weight_decay=0.2)
+    design = Architecture("binned", 64, 2, "relu", embedding=_bins_wanted(dataset, FINE_BINS))
+    if rows > KFOLD_UP_TO:  # over so many steps, a light decay is restraint enough
+        return _averaged(design, dataset, lr=0.003, batch_size=128, weight_decay=0.15)
+    # Twice the width with dropout is a little better, where there is time for it.
+    if rows <= TEN_FOLDS_UP_TO:
+        design = replace(design, width=128, dropout=0.3)
+    elif _features(design, spec) <= MANY_FEATURES:
+        design = replace(design, width=128, dropout=0.1)
+    return _averaged(design, dataset, lr=0.003, batch_size=128, weight_decay=0.5)
 
 
 def smooth(dataset: Dataset) -> Recipe:
     """For targets that bend gently with many inputs at once."""
-    design = Architecture("smooth", 64, 2, "silu", embedding=_bins_wanted(dataset, COARSE_BINS))
-    if _may_be_precise(dataset.spec):
-        return _closely(_averaged(replace(design, depth=3), dataset, 0.004, 256), dataset)
-    return _averaged(design, dataset, lr=0.004, batch_size=256)
-
-
-def _closely(recipe: Recipe, dataset: Dataset) -> Recipe:
-    """Train for longer, and make up by replicas for the folds that a holdout lacks."""
-    return replace(
-        recipe,
-        max_epochs=math.ceil(1.25 * recipe.max_epochs),
-        patience=2 * (recipe.patience or 0),
-        replicas=2 if KFOLD_UP_TO < len(dataset.rows) <= REPLICAS_UP_TO else 1,
-    )
+    depth = 3 if _may_be_precise(dataset.spec) else 2
+    design = Architecture("smooth", 64, depth, "silu", embedding=_bins_wanted(dataset, COARSE_BINS))
+    return _averaged(design, dataset, lr=0.004, batch_size=256, weight_decay=0.5)
 
 
 def _averaged(
-    design: Architecture, dataset: Dataset, lr: float, batch_size: int, weight_decay: float = 0.5
+    design: Architecture, dataset: Dataset, lr: float, batch_size: int, weight_decay: float
 ) -> Recipe:
     """A constant rate with a moving average of the weights, which can stop well at any time."""
-    rows, features = len(dataset.rows), min(_features(design, dataset.spec), MOST_FEATURES)
+    spec, rows = dataset.spec, len(dataset.rows)
+    features = min(_features(design, spec), MOST_FEATURES)
     if features == MOST_FEATURES:  # a spectrum, on which a step costs most and gains least
-        design = replace(design, width=24)
+        design = replace(design, width=24, dropout=0.0)
     if rows > 8_000:
         batch_size = 256 if rows < 200_000 else 1024
     batch_size = clamp(rows // 6, 16, batch_size)
     steps = math.ceil(rows / batch_size)  # of an epoch
     epochs = clamp(round(EFFORT / math.sqrt(rows * (features + 128))), 4, 80)
     epochs = max(epochs, math.ceil(400 / steps))
+    patience = max(epochs / 8, 70 / steps, 5)
+    if _may_be_precise(spec):
+        epochs, patience = math.ceil(1.25 * epochs), 2 * patience
     return Recipe(
         design,
         Optimizer("adamw", lr, weight_decay, beta2=0.95),
-        _loss(dataset.spec),
+        _loss(spec),
         max_epochs=epochs,
         batch_size=batch_size,
-        patience=max(math.ceil(epochs / 8), math.ceil(70 / steps)),
+        patience=math.ceil(patience),
+        replicas=2 if KFOLD_UP_TO < rows <= REFIT_UP_TO else 1,  # a holdout has only one fold
         averaging=0.1,
         keeps_folds=True,
     )

@@ -75,8 +75,10 @@ def held_out_sizes(table):
 
 
 def with_means(rows, columns):
-    means = (geometric_mean(row[n] for row in rows) if n in columns else "" for n in range(1, 99))
-    return [*rows, ["Geometric mean", *means][: len(rows[0])]]
+    """The rows, and under them the geometric means of these columns."""
+    cells = enumerate(zip(*rows, strict=True))
+    means = [geometric_mean(values) if n in columns else "" for n, values in cells]
+    return [*rows, ["Geometric mean", *means[1:]]]
 
 
 def arena(options):
@@ -143,15 +145,17 @@ def curves(options):
     print_table(["Sums of", "RMSE / noise, geometric mean", "Worst", "Within 1.5"], rows)
 
 
-def calibration(_):
+def calibration(options):
     folder, rows = DATA / "calibration", []
-    for name, facts in json.loads((folder / "nist" / "certified.json").read_text()).items():
+    facts = json.loads((folder / "nist" / "certified.json").read_text())
+    for name in options.sets or facts:
         error, seconds = five_fold(pd.read_csv(folder / "nist" / f"{name}.csv"))
-        certified = facts["residual_sd"]
+        certified = facts[name]["residual_sd"]
         rows.append([name, error, certified, error / certified, seconds])
-    type_k = pd.read_csv(folder / "thermocouple" / "type_k.csv").query("temperature_C >= -200")
-    error, seconds = five_fold(type_k)
-    rows.append(["Type K, -200 to 1372 °C", error, "", "", seconds])
+    if not options.sets:
+        type_k = pd.read_csv(folder / "thermocouple" / "type_k.csv").query("temperature_C >= -200")
+        error, seconds = five_fold(type_k)
+        rows.append(["Type K, -200 to 1372 °C", error, "", "", seconds])
     print_table(["Set", "5-fold RMSE", "Certified SD", "Ratio", "Seconds per fit"], rows)
 
 

@@ -17,7 +17,6 @@ from nnfit.recipe import Architecture
 from nnfit.spec import Spec
 
 MOST_DEGREE = 5
-MOST_COMPONENTS = 8
 POINTS_PER_PARAMETER = 2  # distinct points, for a curve with rates to search for
 SEPARABLE: dict[str, type[Separable]] = {"exponentials": Exponentials, "cycles": Cycles}
 
@@ -76,7 +75,7 @@ def _rates(kind: type[Separable], sample: Sample, points: int) -> Tensor | None:
     """Of as many components as the Bayesian information criterion supports."""
     most = (points // POINTS_PER_PARAMETER - 1 - kind.trend) // (kind.each + 1)
     best, lowest, rows = None, math.inf, len(sample.x)
-    counts = range(1, min(most, MOST_COMPONENTS) + 1)
+    counts = range(1, min(most, kind.most_components) + 1)
     for count, (rates, error) in zip(counts, kind.search(sample), strict=False):
         # A rate counts twice, for having been picked among many.
         criterion = rows * math.log(error + 1e-24) + count * (kind.each + 2) * math.log(rows)

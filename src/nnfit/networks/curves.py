@@ -104,6 +104,7 @@ class Separable(Curve):
 
     trend: ClassVar[int]  # 1 if the number itself is the first term
     each: ClassVar[int]  # terms of a component
+    most_components: ClassVar[int]  # that are worth searching for
 
     def __init__(self, spec: Spec, design: Architecture) -> None:
         super().__init__(spec, design, self.trend + self.each * design.widths[0])
@@ -181,6 +182,7 @@ class Cycles(Separable):
     """A straight line plus sine waves."""
 
     trend, each = 1, 2
+    most_components = 8
 
     @staticmethod
     def components(u: Tensor, rates: Tensor) -> Tensor:
@@ -198,6 +200,7 @@ class Exponentials(Separable):
     """A constant plus exponentials, each of which reaches 1 at one end of the data."""
 
     trend, each = 0, 1
+    most_components = 4  # more can mimic any curve, and do so worse than a network
 
     @staticmethod
     def components(u: Tensor, rates: Tensor) -> Tensor:

@@ -1,15 +1,16 @@
 """The default command and thermometer sweeps, whole process, beside stock Hydra and Lightning.
 
-    python benchmarks/thermometer.py [standard]
+    python benchmarks/thermometer.py [standard | release]
 
-With `standard`, only one fit on the standard engine is compared.
+With `standard`, only one fit on the standard engine is compared, and with `release`, only this code
+and the last release.
 """
 
 import sys
 import tempfile
 from statistics import median
 
-from harness import PEERS, TRAIN, print_table, timed
+from harness import PEERS, TRAIN, print_table, released, timed
 
 RATES = "optimizer.lr=0.001,0.002,0.003,0.005,0.007,0.01,0.02,0.03"
 STOCK = [sys.executable, PEERS / "stock_lightning.py"]
@@ -39,10 +40,25 @@ def standard_engine(stock):
     print_table(["One fit", "Seconds"], [["Stock Lightning on its defaults", stock.seconds], *rows])
 
 
+def beside_release():
+    """Medians of five pairs, taken in turn."""
+    rows = []
+    for name, overrides in {"One run": [], "256 jobs": ["-m", RATES, "seed=range(32)"]}.items():
+        pairs = [
+            [timed([*TRAIN, *overrides], env=env).seconds for env in (released(), None)]
+            for _ in range(6)
+        ][1:]  # the first compiles the release's bytecode
+        before, now = map(median, zip(*pairs, strict=True))
+        rows.append([name, before, now, now / before])
+    print_table(["Command", "Release s", "Now s", "Ratio"], rows)
+
+
 def main():
     timed(TRAIN)  # fills the disk cache and Python's bytecode cache, for both sides
     if sys.argv[1:] == ["standard"]:
         return standard_engine(timed(STOCK))
+    if sys.argv[1:] == ["release"]:
+        return beside_release()
     ours = [timed([*TRAIN, "optimizer=adam"]) for _ in range(5)]
     _, stock, _ = sorted(timed(STOCK) for _ in range(3))
     seconds = median(each.seconds for each in ours)
@@ -54,6 +70,7 @@ def main():
         ],
     )
     standard_engine(stock)
+    beside_release()
     stock_sweep = scaled(
         timed([*STOCK, "--help"]).seconds,
         stock.seconds,

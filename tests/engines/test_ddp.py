@@ -22,6 +22,7 @@ ONE, TWO = "engine=standard", "trainer.devices=2"
 SHORT = ["trainer.max_epochs=6", "validation=holdout", "validation.share=0.25"]
 SYNTHETIC = ["data.path=null", "trainer.max_epochs=1", "trainer.precision=32", "data.augment=false"]
 SGD = ["optimizer=sgd", "optimizer.lr=0.01"]
+BY_RANK = ("auc", "average_precision")
 NOISY = [*SHORT, TWO, "model.dropout=0.2", "data.batch_size=4"]
 
 pytestmark = pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
@@ -40,7 +41,12 @@ def weights(folder):
 def numbers(folder):
     metrics = json.loads((folder / "metrics.json").read_text())
     curves = {tag: torch.tensor(c) for tag, c in read_record(folder).history.curves.items()}
-    return {"train": metrics["train"], "val": metrics.get("val"), "curves": curves}
+    # Scores by rank jump when the last bit breaks a tie between two copies of a row.
+    scores = {
+        rows: {key: value for key, value in metrics.get(rows, {}).items() if key not in BY_RANK}
+        for rows in ("train", "val")
+    }
+    return scores | {"curves": curves}
 
 
 def assert_same_run(folder, reference):

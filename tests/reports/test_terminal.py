@@ -86,7 +86,7 @@ def test_a_run_that_was_not_watched_is_not_called_healthy(train):
 
 def test_a_network_without_activation_modules_is_not_called_healthy(records):
     record = records["several_targets"]
-    design = replace(record.recipe.architecture, name="custom")
+    design = replace(record.recipe.architecture, name="custom", source="mine.Net")
     curves = {tag: c for tag, c in record.history.curves.items() if "activations" not in tag}
     history, recipe = (
         replace(record.history, curves=curves),

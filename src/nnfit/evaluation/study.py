@@ -146,8 +146,6 @@ def _without_copies_in_test(dataset: Dataset, prints: Tensor, seen: Seen | None)
         is_copy |= old
     if not is_copy.any():
         return dataset
-    note = (
-        f"{is_copy.sum():,} of the {len(test):,} test rows copy training rows, and are not scored."
-    )
+    note = f"Test rows that copy training rows are not scored: {is_copy.sum():,} of {len(test):,}."
     rest = None if is_copy.all() else test.subset(~is_copy)
     return replace(dataset, test=rest, notes=[*dataset.notes, note])

@@ -66,7 +66,7 @@ def find_ties(dataset: Dataset, prints: Tensor) -> Ties:
             note = f"{name} repeats and is not an input, so rows that share it stay in one fold."
             ties = ties.joined(dataset.identifiers[name], note, f"of a new {name}")
     count = len(copies) - len(copies.unique())
-    ties = ties.joined(copies, f"{count:,} rows are copies of others, and stay in their fold.")
+    ties = ties.joined(copies, f"Copies of a row stay in its fold: {count:,} found.")
     if ties.are_set_points or dataset.groups is not None:
         return ties
     if len(prints) in NEAR_ROWS:

@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 
     @property
     def keeps_promise(self) -> bool:
-        """Class weights promise balanced accuracy. All other advice promises a lower loss."""
+        """A threshold promises balanced accuracy. All other advice promises a lower loss."""
         if self.named != "class_imbalance" or self.after is None or self.after.status != "ok":
             return self.lowers_loss
         return self.after.val["balanced_accuracy"] > self.before.val["balanced_accuracy"]

@@ -71,7 +71,7 @@ def held_out_sizes(table):
     """Of the folds that nnfit validates this table by."""
     config = compose(["data=table", f"data.target={table['target']}"])[0].config
     dataset = tables.load(config.data, pd.read_csv(f"{table['folder']}/train.csv.gz"))
-    return [len(fold.val) for fold in Planner(dataset).plan(config).study.split.folds]
+    return [len(fold.val) for fold in Planner(dataset).plan(config).problem.split.folds]
 
 
 def with_means(rows, columns):

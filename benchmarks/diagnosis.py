@@ -50,7 +50,7 @@ class Trial(NamedTuple):
 
 def train(planner: Planner, overrides: list[str]) -> Metrics:
     plan = planner.plan(compose(overrides)[0].config)
-    books = [Logbook(job) for job in plan.jobs]
+    books = [Logbook(ensemble) for ensemble in plan.ensembles]
     for book in books:
         if plan.engine == "stacked":
             fit_stacked([book], Session())

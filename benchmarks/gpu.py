@@ -9,7 +9,7 @@ import sys
 import torch
 
 from harness import TRAIN, print_table, timed
-from nnfit.engines.job import Hardware
+from nnfit.engines.ensemble import Hardware
 from thermometer import RATES
 from throughput import compare
 

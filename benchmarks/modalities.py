@@ -120,12 +120,12 @@ def beside_stock(overrides):
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     plan = Planner().plan(compose(overrides)[0].config)
-    (job,) = plan.jobs
+    (job,) = plan.ensembles
     stock, stock_score = stock_modalities.fit(job, plan.config.data.path)
     book, start = Logbook(job), time.perf_counter()
     fit_standard(book, Session())
     ours = time.perf_counter() - start
-    answers = plan.study.dataset.rows.targets[job.split.held_out]
+    answers = plan.problem.dataset.rows.targets[job.split.held_out]
     scores = score(book.held_out_predictions(), answers, job.spec)
     per_step = (1000 * seconds / job.steps for seconds in (stock, ours))
     return (

@@ -48,7 +48,7 @@ def ours(options, seed):
 
 
 def peer(options, seed):
-    held_out = Planner().plan(compose(FIXED)[0].config).study.split.held_out.tolist()
+    held_out = Planner().plan(compose(FIXED)[0].config).problem.split.held_out.tolist()
     rows = {"path": str(TABLE), "held_out": held_out, "batch_size": BATCH_SIZE}
     search = {"space": SPACE, "trials": options.trials, "epochs": options.epochs, "seed": seed}
     timing = timed([sys.executable, PEERS / "optuna_loop.py", json.dumps(rows | search)])

@@ -16,7 +16,7 @@ import pandas as pd
 from harness import peer, print_table
 from nnfit import config
 from nnfit.data import tables
-from nnfit.engines.job import Hardware, Job
+from nnfit.engines.ensemble import Ensemble, Hardware
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
 from nnfit.engines.stacked.engine import fit_stacked
@@ -37,7 +37,7 @@ SHAPES = [
 
 def train(stack, _report):
     session = Session()
-    fit_stacked([Logbook(job) for job in stack.jobs], session, stack.compile)
+    fit_stacked([Logbook(job) for job in stack.ensembles], session, stack.compile)
     assert "could not" not in session.notes[0], session.notes
 
 
@@ -49,7 +49,7 @@ def seconds(hardware, members, sizes, activation, rows, batch, steps):
     design = Architecture("mlp", tuple(sizes[1:-1]), activation=activation)
     epochs, cores = steps * batch // rows, usable_cores() if hardware.is_one_cpu else 1
     jobs = [
-        Job(
+        Ensemble(
             Recipe(design, Optimizer("adam", float(lr)), max_epochs=epochs, batch_size=batch),
             everything,
             seed,

@@ -85,9 +85,9 @@ class Recommender(nn.Module):
 
 
 class Stock(L.LightningModule):
-    def __init__(self, network, job):
+    def __init__(self, network, ensemble):
         super().__init__()
-        self.network, self.job = network, job
+        self.network, self.ensemble = network, ensemble
 
     def training_step(self, batch, _):
         outputs, y = self.network(batch[0]), batch[1]
@@ -103,7 +103,11 @@ class Stock(L.LightningModule):
         self.log("score", F.mse_loss(outputs[:, 0], y) if y.is_floating_point() else right)
 
     def configure_optimizers(self):
-        recipe, steps, schedules = self.job.recipe, self.job.steps, torch.optim.lr_scheduler
+        recipe, steps, schedules = (
+            self.ensemble.recipe,
+            self.ensemble.steps,
+            torch.optim.lr_scheduler,
+        )
         kind = torch.optim.Adam if recipe.optimizer.name == "adam" else torch.optim.AdamW
         lr, decay = recipe.optimizer.lr, recipe.optimizer.weight_decay
         optimizer = kind(self.parameters(), lr, weight_decay=decay)
@@ -119,8 +123,8 @@ def padded(rows):
     return nn.utils.rnn.pad_sequence(texts, batch_first=True), torch.stack(labels)
 
 
-def loader(job, path, rows, training):
-    fold, inputs, collate = job.split.kept, job.spec.inputs, None
+def loader(ensemble, path, rows, training):
+    fold, inputs, collate = ensemble.split.kept, ensemble.spec.inputs, None
     y = fold.targets(rows, torch.float32)[:, 0]
     if isinstance(inputs, Images):
         files = find_images(Path(path))
@@ -130,31 +134,31 @@ def loader(job, path, rows, training):
         dataset, collate = list(zip(texts, y.long(), strict=True)), padded
     else:
         dataset = TensorDataset(fold.inputs(rows, torch.float32), y)
-    return DataLoader(dataset, job.batch_size, shuffle=training, collate_fn=collate)
+    return DataLoader(dataset, ensemble.batch_size, shuffle=training, collate_fn=collate)
 
 
-def fit(job, path):
+def fit(ensemble, path):
     """Seconds in `Trainer.fit`, and the held-out accuracy or RMSE."""
-    L.seed_everything(job.seed, verbose=False)
-    fold, inputs = job.split.kept, job.spec.inputs
+    L.seed_everything(ensemble.seed, verbose=False)
+    fold, inputs = ensemble.split.kept, ensemble.spec.inputs
     if isinstance(inputs, Images):
-        network = job.network(job.seed)  # an nn.Sequential of PyTorch's own layers
+        network = ensemble.network(ensemble.seed)  # an nn.Sequential of PyTorch's own layers
     else:
         kind = TextCNN if isinstance(inputs, Tokens) else Recommender
-        network = kind(job.spec, job.recipe.architecture)
-    assert sum(weight.numel() for weight in network.parameters()) == job.size.parameters
-    loaders = loader(job, path, fold.train, True), loader(job, path, fold.val, False)
+        network = kind(ensemble.spec, ensemble.recipe.architecture)
+    assert sum(weight.numel() for weight in network.parameters()) == ensemble.size.parameters
+    loaders = loader(ensemble, path, fold.train, True), loader(ensemble, path, fold.val, False)
     trainer = L.Trainer(
         accelerator="cpu",
-        max_epochs=job.recipe.max_epochs,
+        max_epochs=ensemble.recipe.max_epochs,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
     start = time.perf_counter()
-    trainer.fit(Stock(network, job), *loaders)
+    trainer.fit(Stock(network, ensemble), *loaders)
     seconds, score = time.perf_counter() - start, float(trainer.callback_metrics["score"])
-    if job.spec.targets[0].classes:
+    if ensemble.spec.targets[0].classes:
         return seconds, score
     return seconds, score**0.5 * float(fold.target_scaling[1])

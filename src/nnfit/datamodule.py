@@ -18,8 +18,8 @@ from nnfit.data import sources
 from nnfit.data.batches import CPU, Batch, TrainingBatches, as_batch, steps_per_epoch
 from nnfit.data.dataset import Rows
 from nnfit.data.folds import Fold
+from nnfit.evaluation.problem import Problem
 from nnfit.evaluation.splits import split
-from nnfit.evaluation.study import Study
 from nnfit.networks.dense import flattening
 from nnfit.objectives.scores import decode
 
@@ -141,7 +141,7 @@ class TableDataModule(FoldDataModule):
         dataset = sources.load(data := msgspec.convert(plain, config.Data))
         holdout = config.Validation("holdout", share=val_share, refit=False)
         validation = holdout if val_share else config.Validation("none")
-        fold = Study.of(dataset, data, validation).split.kept
+        fold = Problem.of(dataset, data, validation).split.kept
         super().__init__(fold, batch_size, seed)
         layers, self.in_features = flattening(dataset.spec.inputs)
         self._one_hot = torch.nn.Sequential(layers)

@@ -8,7 +8,6 @@ from typing import Literal
 from msgspec import Struct
 
 Choice = str
-ModelName = str
 Norm = Literal["none", "batch", "layer", "instance", "group"]
 Init = Literal["default", "xavier", "kaiming", "spread"]
 Pool = Literal["max", "average", "adaptive"]

@@ -92,7 +92,7 @@ class History(Struct):
         }
 
 
-class Curve(Struct):
+class CurvePlot(Struct):
     """The fit along the only input, in the user's units, and the points that it was fitted to."""
 
     input_name: str
@@ -175,7 +175,7 @@ class Record(Struct, kw_only=True):
     recipe: Recipe  # of the network that `history` follows
     history: History
     outcomes: list[Outcome]  # one per target; empty if the run diverged
-    curve: Curve | None
+    curve: CurvePlot | None
     explanation: Explanation | None = None
     columns: list[tuple[str, str]]  # (column, how it was taken)
     notes: list[str]  # what else the reader and the run decided

@@ -111,7 +111,7 @@ def test_a_command_line_is_planned_or_refused(arguments):
     try:
         line = CommandLine.parse(arguments)
         composed, _ = compose(line.protect(line.overrides))
-        assert Planner().plan(composed.config).jobs
+        assert Planner().plan(composed.config).ensembles
     except UserError as error:
         assert str(error).strip()
 

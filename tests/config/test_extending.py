@@ -81,7 +81,7 @@ def test_the_users_activation_and_loss_train_alike_on_both_engines(train):
 
 
 def test_a_datamodules_split_is_kept_and_is_the_same_every_time():
-    first, second = (plan("+data._target_=mine.Waves").study for _ in range(2))
+    first, second = (plan("+data._target_=mine.Waves").problem for _ in range(2))
     assert first.checksum == second.checksum
     rows = first.dataset.rows
     assert (len(rows), first.dataset.held_out.sum()) == (200, 40)
@@ -109,7 +109,7 @@ class Squares(L.LightningDataModule):
 def test_a_datamodule_of_labelled_images_trains_and_predicts(train, write):
     write("mine.py", IMAGES)
     own = "+data._target_=mine.Squares", "+data.size=7"  # too small for nnfit's own data.size
-    assert len(plan(*own).study.dataset.rows) == 7
+    assert len(plan(*own).problem.dataset.rows) == 7
     trained = train(own[0], "+data.size=30", "trainer.max_epochs=1")
     assert "accuracy" in trained.metrics["test"]
     predicted = nnfit.load(trained.folder).predict(pd.DataFrame(torch.rand(2, 64)))
@@ -119,7 +119,7 @@ def test_a_datamodule_of_labelled_images_trains_and_predicts(train, write):
 def test_a_datamodule_that_draws_its_rows_when_made_gives_the_same_ones_again(write):
     write("mine.py", IMAGES)
     own = "+data._target_=mine.Squares", "+data.size=30"
-    assert plan(*own).study.checksum == plan(*own).study.checksum
+    assert plan(*own).problem.checksum == plan(*own).problem.checksum
 
 
 ENCODER = """

@@ -107,7 +107,7 @@ def test_what_can_stack_does_and_the_rest_says_why_not(overrides, reason):
 def test_arguments_reach_the_class_and_the_rest_keep_its_own_defaults():
     own = "+optimizer._target_=torch.optim.NAdam", "+optimizer.betas=[0.8,0.9]"
     nested = "+model._target_=mine.Net", "+model.hidden_dim=32", "+model.act._target_=torch.nn.ELU"
-    (job,) = plan(*own, *nested, "+model.act.alpha=0.5").jobs
+    (job,) = plan(*own, *nested, "+model.act.alpha=0.5").ensembles
     network = job.network(0)
     assert (network[0].out_features, network[1].alpha) == (32, 0.5)
     optimizer = torch_optimizer(network.parameters(), job.recipe.optimizer)
@@ -116,13 +116,13 @@ def test_arguments_reach_the_class_and_the_rest_keep_its_own_defaults():
 
 
 def test_a_loss_that_is_no_mean_keeps_its_value_for_the_batch():
-    objective = plan("+loss._target_=mine.rmse").jobs[0].objective
+    objective = plan("+loss._target_=mine.rmse").ensembles[0].objective
     assert objective(torch.tensor([[1.0], [7.0]]), torch.zeros(2, 1)).mean() == 5
 
 
 def test_torchs_loss_for_classes_equals_the_built_in_one():
     own, usual = (
-        plan("data=text", *more).jobs[0].objective
+        plan("data=text", *more).ensembles[0].objective
         for more in (["+loss._target_=torch.nn.CrossEntropyLoss"], [])
     )
     assert own.is_plain
@@ -174,13 +174,13 @@ def test_the_users_option_files_are_obeyed_on_any_data(write, tmp_path, data):
     write("configs/optimizer/slow.yaml", "name: adam\nlr: 0.0001")
     write("configs/model/wide.yaml", "name: auto\nwidth: 77")
     found = f"hydra.searchpath=[file://{tmp_path}/configs]"
-    (job,) = plan(found, f"data={data}", "optimizer=slow", "model=wide").jobs
+    (job,) = plan(found, f"data={data}", "optimizer=slow", "model=wide").ensembles
     assert (job.recipe.optimizer.lr, job.recipe.architecture.width) == (0.0001, 77)
 
 
 def test_a_name_that_is_set_after_the_options_file_wins_over_its_class():
-    assert plan("model=mlp", "model.name=linear").jobs[0].recipe.architecture.name == "linear"
-    network = plan("activation=tanh", "activation._target_=torch.nn.ReLU").jobs[0].network(0)
+    assert plan("model=mlp", "model.name=linear").ensembles[0].recipe.architecture.name == "linear"
+    network = plan("activation=tanh", "activation._target_=torch.nn.ReLU").ensembles[0].network(0)
     assert isinstance(network.hidden_activation, nn.ReLU)
 
 
@@ -203,7 +203,7 @@ def test_fine_tuning_imports_an_activation_only_if_it_is_named(train):
     start = f"model.start_from={train(*QUICK, own).folder}"
     with pytest.raises(UserError, match=r"add activation\._target_=mine\.Cube"):
         plan(start)
-    assert plan(start, own).jobs[0].recipe.architecture.activation == "mine.Cube"
+    assert plan(start, own).ensembles[0].recipe.architecture.activation == "mine.Cube"
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,11 @@ CLOSE = {"atol": 1e-8, "rtol": 0}
 
 def job_for(*overrides, frame=None):
     config = compose(overrides)[0].config
-    return Planner(None if frame is None else tables.load(config.data, frame)).plan(config).jobs[0]
+    return (
+        Planner(None if frame is None else tables.load(config.data, frame))
+        .plan(config)
+        .ensembles[0]
+    )
 
 
 def stacked(job, compile=False, session=None):
@@ -234,7 +238,7 @@ def test_stacks_hold_every_job_once_and_none_keeps_the_other_workers_waiting(cou
         [replace(job_of_width(8 << power), seed=seed) for seed in range(count)]
         for power, count in enumerate(counts)
     ]
-    stacks = [stack.jobs for stack in form_stacks(list(chain(*groups)), workers)]
+    stacks = [stack.ensembles for stack in form_stacks(list(chain(*groups)), workers)]
     assert Counter(chain(*stacks)) == Counter(chain(*groups))
     share = sum(map(seconds, groups)) / workers
     for jobs in stacks:

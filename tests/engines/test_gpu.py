@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from nnfit import config
 from nnfit.data import sources
 from nnfit.datamodule import FoldDataModule
-from nnfit.engines.job import Job
+from nnfit.engines.ensemble import Ensemble
 from nnfit.evaluation.splits import split
 from nnfit.inference.model import Model
 from nnfit.module import FitModule
@@ -39,9 +39,14 @@ def test_a_step_stays_on_its_device(name):
     """The meta device holds no values, but refuses to mix with the CPU as a GPU does."""
     dataset, device = sources.load(config.Data(name=name)), torch.device("meta")
     recipe = sources.source_of(dataset.encoder).recipes(dataset, sources.Wishes())[0]
-    job = Job(recipe, split(dataset, config.Validation("none")), seed=0)
-    data, network = FoldDataModule(job.split.kept, 8, device=device), job.network(0).to(device)
-    FitModule(network, job.objective).batch_loss(*next(iter(data.train_dataloader()))).backward()
+    ensemble = Ensemble(recipe, split(dataset, config.Validation("none")), seed=0)
+    data, network = (
+        FoldDataModule(ensemble.split.kept, 8, device=device),
+        ensemble.network(0).to(device),
+    )
+    FitModule(network, ensemble.objective).batch_loss(
+        *next(iter(data.train_dataloader()))
+    ).backward()
     assert {parameter.grad.device for parameter in network.parameters()} == {device}
 
 

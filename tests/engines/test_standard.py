@@ -45,9 +45,9 @@ class Counting(L.Callback):
         self.is_deterministic = torch.are_deterministic_algorithms_enabled()
 
 
-def fitted(job, session=None, **options):
+def fitted(ensemble, session=None, **options):
     session = replace(session or Session(), trainer_options=options.copy)
-    standard.fit_standard(book := Logbook(job), session)
+    standard.fit_standard(book := Logbook(ensemble), session)
     return book
 
 
@@ -73,7 +73,7 @@ def test_a_flag_takes_effect_on_every_network_and_the_scores_are_of_what_was_tra
     flags, batches, updates, last_step
 ):
     plan, seen = plan_for(), Counting()
-    book = fitted(plan.jobs[0], callbacks=[seen], **flags)
+    book = fitted(plan.ensembles[0], callbacks=[seen], **flags)
     assert [*seen.batches.values()] == [batches] * 3
     assert [*seen.updates.values()] == [updates] * 3
     assert (seen.rows[-1] == seen.rows[-2]) == ("overfit_batches" in flags)
@@ -86,7 +86,9 @@ def test_a_flag_takes_effect_on_every_network_and_the_scores_are_of_what_was_tra
 
 def test_the_profiler_reports_once_and_determinism_ends_with_the_fit():
     session, seen = Session(), Counting()
-    fitted(plan_for().jobs[0], session, profiler="simple", deterministic=True, callbacks=[seen])
+    fitted(
+        plan_for().ensembles[0], session, profiler="simple", deterministic=True, callbacks=[seen]
+    )
     assert sum("Profiler Report" in note for note in session.notes) == 1
     assert seen.is_deterministic and not torch.are_deterministic_algorithms_enabled()
 
@@ -101,7 +103,7 @@ def test_the_profiler_reports_once_and_determinism_ends_with_the_fit():
 )
 def test_what_lightning_refuses_is_the_users_error(options, cause):
     with pytest.raises(nnfit.UserError, match=cause):
-        fitted(plan_for().jobs[0], **options)
+        fitted(plan_for().ensembles[0], **options)
 
 
 def test_the_logger_and_checkpoints_follow_the_kept_network_and_callbacks_stop_all(tmp_path):
@@ -109,7 +111,7 @@ def test_the_logger_and_checkpoints_follow_the_kept_network_and_callbacks_stop_a
         stop = EarlyStopping("val_loss", min_delta=1e6, patience=2)
         return {"callbacks": [stop, ModelCheckpoint(tmp_path), seen], "logger": CSVLogger(tmp_path)}
 
-    seen, book = Counting(), Logbook(plan_for().jobs[0])
+    seen, book = Counting(), Logbook(plan_for().ensembles[0])
     standard.fit_standard(book, Session(trainer_options=options))
     assert [*seen.batches.values()] == [12] * 3
     [table], [checkpoint] = tmp_path.rglob("metrics.csv"), tmp_path.glob("*.ckpt")
@@ -123,30 +125,31 @@ def test_weights_that_a_callback_sets_as_the_fit_ends_are_the_ones_kept():
         def on_train_end(self, trainer, module):
             torch.nn.init.zeros_(module.network.output_linear.weight)
 
-    book = fitted(plan_for().jobs[0], callbacks=[Zeroing()])
+    book = fitted(plan_for().ensembles[0], callbacks=[Zeroing()])
     assert not book.kept_weights()[0]["output_linear.weight"].any()
 
 
 def test_patience_stops_every_fold():
-    job, seen = (
-        plan_for("trainer.max_epochs=500 trainer.patience=3 optimizer.lr=0.5").jobs[0],
+    ensemble, seen = (
+        plan_for("trainer.max_epochs=500 trainer.patience=3 optimizer.lr=0.5").ensembles[0],
         Counting(),
     )
-    book = fitted(job, callbacks=[seen])
-    assert book.stopped_at < job.steps / 4
+    book = fitted(ensemble, callbacks=[seen])
+    assert book.stopped_at < ensemble.steps / 4
     assert all(
-        book.stopped_at <= n <= 1.25 * book.stopped_at + job.stride for n in seen.batches.values()
+        book.stopped_at <= n <= 1.25 * book.stopped_at + ensemble.stride
+        for n in seen.batches.values()
     )
 
 
-def interrupted(job, checkpoint, ticks, **options):
+def interrupted(ensemble, checkpoint, ticks, **options):
     """Fits with an interruption after every so many steps, and resumes each time."""
     for _ in range(100):
         left = iter(range(ticks))
         session = Session(checkpoint, trainer_options=options.copy)
         session.report = lambda _, s=session, left=left: next(left, None) is None and s.interrupt()
         try:
-            standard.fit_standard(book := Logbook(job), session)
+            standard.fit_standard(book := Logbook(ensemble), session)
         except KeyboardInterrupt:
             continue
         return book
@@ -162,15 +165,17 @@ def interrupted(job, checkpoint, ticks, **options):
     ],
 )
 def test_a_fit_resumes_exactly_from_inside_an_epoch_or_its_end(tmp_path, schedule, flags):
-    job = plan_for("model.dropout=0.2").jobs[0]
-    job = replace(job, recipe=structs.replace(job.recipe, schedule=schedule, averaging=0.3))
-    assert_same(interrupted(job, tmp_path / "0.pt", 7, **flags), fitted(job, **flags))
+    ensemble = plan_for("model.dropout=0.2").ensembles[0]
+    ensemble = replace(
+        ensemble, recipe=structs.replace(ensemble.recipe, schedule=schedule, averaging=0.3)
+    )
+    assert_same(interrupted(ensemble, tmp_path / "0.pt", 7, **flags), fitted(ensemble, **flags))
 
 
 def test_a_run_resumes_after_one_of_its_folds_diverged(tmp_path):
-    job = plan_for("model=linear optimizer=sgd optimizer.lr=10").jobs[0]
-    whole = fitted(job)
-    assert 4 < whole.diverged_at < job.steps
+    ensemble = plan_for("model=linear optimizer=sgd optimizer.lr=10").ensembles[0]
+    whole = fitted(ensemble)
+    assert 4 < whole.diverged_at < ensemble.steps
     session = Session(tmp_path / "0.pt", checkpoint_seconds=0)
 
     def kill_in_the_last_network(share):
@@ -178,8 +183,8 @@ def test_a_run_resumes_after_one_of_its_folds_diverged(tmp_path):
             raise SystemExit
 
     with pytest.raises(SystemExit):
-        fitted(job, replace(session, report=kill_in_the_last_network))
-    assert repr(fitted(job, session).history()) == repr(whole.history())
+        fitted(ensemble, replace(session, report=kill_in_the_last_network))
+    assert repr(fitted(ensemble, session).history()) == repr(whole.history())
 
 
 class Signing(L.Callback):
@@ -197,12 +202,12 @@ class Signing(L.Callback):
     ],
 )
 def test_folds_spread_over_cores_give_the_same_result(tmp_path, monkeypatch, overrides, options):
-    job = plan_for(overrides).jobs[0]
-    alone = fitted(job, **{key: [] for key in options})
+    ensemble = plan_for(overrides).ensembles[0]
+    alone = fitted(ensemble, **{key: [] for key in options})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(standard, "usable_cores", lambda: 2)
     monkeypatch.setattr(standard, "FORKS_FROM", 0)
-    spread = fitted(job, Session(tmp_path / "0.pt"), **options)
+    spread = fitted(ensemble, Session(tmp_path / "0.pt"), **options)
     assert (tmp_path / "0-1.pt").exists()
     assert not options or len(list(tmp_path.glob("*.pid"))) >= 3
     assert repr(spread.history()) == repr(alone.history())
@@ -220,16 +225,16 @@ def test_a_signal_to_a_worker_loses_nothing(tmp_path, monkeypatch, number):
             if trainer.global_step == 18 and os.getpid() != parent:
                 signal.raise_signal(number)
 
-    job, session = plan_for("model.dropout=0.2").jobs[0], Session(tmp_path / "0.pt", 0)
+    ensemble, session = plan_for("model.dropout=0.2").ensembles[0], Session(tmp_path / "0.pt", 0)
     monkeypatch.setattr(standard, "usable_cores", lambda: 2)
     monkeypatch.setattr(standard, "FORKS_FROM", 0)
     if number == signal.SIGTERM:
         with pytest.raises(KeyboardInterrupt):
-            fitted(job, session, callbacks=[Signalling()])
+            fitted(ensemble, session, callbacks=[Signalling()])
         monkeypatch.setattr(standard, "usable_cores", lambda: 1)
-    resumed = fitted(job, session, callbacks=[seen := Counting(), Signalling()])
+    resumed = fitted(ensemble, session, callbacks=[seen := Counting(), Signalling()])
     assert min(seen.batches.values()) < 8
-    assert_same(resumed, fitted(job))
+    assert_same(resumed, fitted(ensemble))
 
 
 @pytest.mark.parametrize("flag", ["fast_dev_run=true", "max_time=00:00:00:01"])

@@ -29,8 +29,10 @@ def is_forward(split, frame):
     ("course", "forward", "trend"),
     [("steady", False, False), ("wandering", True, False), ("rising", True, True)],
 )
-def test_time_steers_the_split_and_the_inputs_only_where_it_matters(study, course, forward, trend):
-    made = study(frame := dated(course))
+def test_time_steers_the_split_and_the_inputs_only_where_it_matters(
+    problem, course, forward, trend
+):
+    made = problem(frame := dated(course))
     assert is_forward(made.split, frame) == forward
     encoder, scaler = made.dataset.encoder, made.split.kept.scaler
     later = encoder.encode(pd.DataFrame({"day": ["2030-01-01", "2030-01-08"], "x": 0.0}))
@@ -38,20 +40,20 @@ def test_time_steers_the_split_and_the_inputs_only_where_it_matters(study, cours
     assert not scaler.unfamiliar(later).any()
 
 
-def test_typed_folds_win_and_the_scope_says_what_they_are_for(study):
-    split = study(frame := dated("wandering"), "validation=kfold").split
+def test_typed_folds_win_and_the_scope_says_what_they_are_for(problem):
+    split = problem(frame := dated("wandering"), "validation=kfold").split
     assert not is_forward(split, frame)
     assert "not later" in split.scope
 
 
-def test_units_that_span_all_dates_are_new_as_well_as_later(study):
+def test_units_that_span_all_dates_are_new_as_well_as_later(problem):
     frame = dated("wandering").assign(rig=[f"R{n}" for n in DAYS % 25])
-    split = study(frame, "data.drop=rig").split
+    split = problem(frame, "data.drop=rig").split
     assert is_forward(split, frame)
     for fold in split.folds:
         assert set(frame.rig.iloc[fold.train]).isdisjoint(frame.rig.iloc[fold.val])
 
 
-def test_one_timed_sweep_of_a_calibration_is_no_drift(study):
+def test_one_timed_sweep_of_a_calibration_is_no_drift(problem):
     frame = dated("steady").sort_values("day").assign(x=DAYS / 30, y=np.sqrt(DAYS + 50))
-    assert study(frame).split.name == "10-fold"
+    assert problem(frame).split.name == "10-fold"

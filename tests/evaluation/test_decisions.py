@@ -25,7 +25,7 @@ def draw(count, bend=0.0):
 
 def fitted(probabilities, labels, **goal):
     parts = Parts.of(torch.arange(len(labels)))
-    return fit_threshold(probabilities, labels, FAULT, 0, config.Threshold(**goal), parts)[0]
+    return fit_threshold(probabilities, labels, FAULT, 0, config.ThresholdConfig(**goal), parts)[0]
 
 
 @pytest.mark.parametrize("goal", ["recall", "precision"])
@@ -67,4 +67,4 @@ def test_below_its_threshold_a_class_gives_way_to_the_likeliest_other():
     ],
 )
 def test_the_class_that_is_looked_for(target, labels, goal, expected):
-    assert sought(config.Threshold(**goal), target, torch.tensor(labels).double()) == expected
+    assert sought(config.ThresholdConfig(**goal), target, torch.tensor(labels).double()) == expected

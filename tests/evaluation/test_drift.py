@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nnfit.evaluation.crossfit import Sample
-from nnfit.evaluation.drift import Claim, Errors
+from nnfit.evaluation.drift import Claim, TargetErrors
 from nnfit.objectives.scores import Answers
 from nnfit.spec import Spec, Tabular, Target
 
@@ -21,7 +21,7 @@ def summed_up(errors, reach, units=None):
     zero = torch.zeros(len(errors), 1).double()
     answers = Answers(zero, zero - reach, zero + reach, zero.long(), zero[:, 0].bool())
     sample = Sample.of(torch.arange(len(errors)) if units is None else units)
-    return Errors.of(answers, errors.double()[:, None], SPEC, sample)
+    return TargetErrors.of(answers, errors.double()[:, None], SPEC, sample)
 
 
 def is_worse(held_out, new, units=None):

@@ -11,18 +11,18 @@ from nnfit.config.composing import compose
 from nnfit.data import tables
 from nnfit.evaluation.curves import best_curve
 from nnfit.evaluation.linear import Design, LinearFit
-from nnfit.evaluation.study import Study
+from nnfit.evaluation.problem import Problem
 
 
 def study_of(frame, *overrides, weights=None):
     config = compose(["data=table", "data.target=y", *overrides])[0].config
     dataset = tables.load(config.data, frame)
     rows = dataclasses.replace(dataset.rows, weights=weights)
-    return Study.of(dataclasses.replace(dataset, rows=rows), config.data, config.validation)
+    return Problem.of(dataclasses.replace(dataset, rows=rows), config.data, config.validation)
 
 
-def held_out_rmse(study, predictions):
-    return float((predictions - study.scored["val"].targets).square().mean().sqrt())
+def held_out_rmse(problem, predictions):
+    return float((predictions - problem.scored["val"].targets).square().mean().sqrt())
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -44,16 +44,16 @@ def test_the_baseline_does_not_interpolate_a_table_as_wide_as_it_is_long():
     rng = np.random.default_rng(0)
     cause = rng.normal(size=(100, 1))
     frame = pd.DataFrame(cause + rng.normal(size=(100, 90))).add_prefix("x")
-    study = study_of(frame.assign(y=3 * cause[:, 0] + rng.normal(size=100)))
-    assert held_out_rmse(study, study.baseline.held_out) < 1.3  # the noise is 1
+    problem = study_of(frame.assign(y=3 * cause[:, 0] + rng.normal(size=100)))
+    assert held_out_rmse(problem, problem.baseline.held_out) < 1.3  # the noise is 1
 
 
 def test_the_baseline_learns_thousands_of_levels():
     rng = np.random.default_rng(0)
     shops, x = rng.integers(1500, size=9000), rng.normal(size=9000)
     y = rng.normal(0, 3, 1500)[shops] + x + rng.normal(0, 0.1, 9000)
-    study = study_of(pd.DataFrame({"shop": [f"s{n}" for n in shops], "x": x, "y": y}))
-    assert held_out_rmse(study, study.baseline.held_out) < 1
+    problem = study_of(pd.DataFrame({"shop": [f"s{n}" for n in shops], "x": x, "y": y}))
+    assert held_out_rmse(problem, problem.baseline.held_out) < 1
 
 
 def test_whole_weights_equal_repeated_rows_in_the_baseline():
@@ -78,7 +78,7 @@ def test_the_curve_that_made_the_rows_is_found_and_reaches_the_noise(name):
     x = np.linspace(0, 1, 90)
     noise = 1e-4 * CURVES[name](x).std()
     y = CURVES[name](x) + np.random.default_rng(0).normal(0, noise, 90)
-    study = study_of(pd.DataFrame({"x": x, "y": y}), "validation=kfold")
-    (design, _), held_out = best_curve(study.split)
+    problem = study_of(pd.DataFrame({"x": x, "y": y}), "validation=kfold")
+    (design, _), held_out = best_curve(problem.split)
     assert design.name == name
-    assert 0.8 * noise < held_out_rmse(study, held_out) < 1.3 * noise
+    assert 0.8 * noise < held_out_rmse(problem, held_out) < 1.3 * noise

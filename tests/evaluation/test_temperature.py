@@ -14,8 +14,8 @@ def texts(rows):
 
 
 @pytest.mark.parametrize("sureness", [1, 4])
-def test_the_temperature_undoes_too_much_sureness_and_nothing_else(study, sureness):
-    split = study(texts(900), "validation=kfold", data="text").split
+def test_the_temperature_undoes_too_much_sureness_and_nothing_else(problem, sureness):
+    split = problem(texts(900), "validation=kfold", data="text").split
     sides = 2 * split.kept.dataset.rows.targets[split.held_out] - 1
     # Twice a unit normal around -1 or 1 is exactly its own log odds.
     logits = 2 * (sides + torch.randn(900, 1, generator=torch.Generator().manual_seed(0)))

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from nnfit.networks.binned import Binned, Link, Ramps
-from nnfit.networks.fitting import Sample
+from nnfit.networks.fitting import TrainingSample
 from nnfit.networks.projected import Components
 from nnfit.recipe import Architecture
 from nnfit.spec import Spec, Tabular, Target
 
 
 def sample(x, y, zero=0.0):
-    return Sample(x, y[:, None], torch.ones(len(x)), torch.tensor([zero]), len(x))
+    return TrainingSample(x, y[:, None], torch.ones(len(x)), torch.tensor([zero]), len(x))
 
 
 @settings(max_examples=40)

@@ -22,14 +22,14 @@ def plan(*overrides):
 
 def test_default_recipes_on_mps_need_no_float64(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert torch.float64 in {job.dtype for job in plan().jobs}
-    assert {job.dtype for job in plan("accelerator=mps").jobs} == {torch.float32}
+    assert torch.float64 in {ensemble.dtype for ensemble in plan().ensembles}
+    assert {ensemble.dtype for ensemble in plan("accelerator=mps").ensembles} == {torch.float32}
 
 
 def test_a_plan_for_the_cpu_asks_nothing_of_cuda(monkeypatch):
     for name in ("is_available", "device_count", "init"):
         monkeypatch.setattr(torch.cuda, name, lambda: pytest.fail("CUDA was asked"))
-    assert plan("accelerator=cpu").jobs[0].hardware.accelerator == "cpu"
+    assert plan("accelerator=cpu").ensembles[0].hardware.accelerator == "cpu"
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (8, 8), (15, 7), (31, 28)])
@@ -43,4 +43,4 @@ def test_without_torchs_private_parts_the_standard_engine_trains(monkeypatch):
     monkeypatch.setitem(sys.modules, "nnfit.engines.stacked.engine", None)
     planned = plan()
     assert (planned.engine, "this version of torch" in planned.reason) == ("standard", True)
-    assert not any(job.recipe.optimizer.is_marquardt for job in planned.jobs)
+    assert not any(ensemble.recipe.optimizer.is_marquardt for ensemble in planned.ensembles)

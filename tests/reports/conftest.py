@@ -9,7 +9,7 @@ from nnfit.recipe import Recipe
 from nnfit.record import (
     FORMAT,
     Bin,
-    Curve,
+    CurvePlot,
     Detection,
     Effect,
     Entry,
@@ -70,7 +70,7 @@ def line(**changes):
         recipe=Recipe(),
         history=history(),
         outcomes=[Outcome(fit, bent, [])],
-        curve=Curve("reading", grid, bent, fit, *band, grid, fit),
+        curve=CurvePlot("reading", grid, bent, fit, *band, grid, fit),
         columns=[("reading", "a number"), ("celsius", "the target")],
         notes=["Two rows had no target."],
         command="nnfit train",

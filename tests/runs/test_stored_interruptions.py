@@ -10,12 +10,12 @@ import pytest
 from nnfit.cli import run
 from nnfit.engines.session import Session, threads
 
-STORED = Path(__file__).parents[1] / "stored" / "format1-interrupted"
+STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(autouse=True)
-def _copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+@pytest.fixture(autouse=True, params=["format1", "format2"])
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / f"{request.param}-interrupted", tmp_path / "stored"))
     with threads(1):
         yield
 
@@ -61,6 +61,7 @@ def test_a_run_on_default_recipes_finishes():
     assert json.loads(Path("defaults/metrics.json").read_text())["status"] == "ok"
 
 
+@pytest.mark.parametrize("stored", ["format1"], indirect=True)
 def test_a_file_that_has_not_changed_but_now_reads_otherwise_starts_over(shares):
     launch = Path("lm/launch.json")
     launch.write_text(json.dumps(json.loads(launch.read_text()) | {"data": "48:00000000"}))

@@ -11,7 +11,7 @@ import torch
 from nnfit.cli import run
 from nnfit.inference.model import Model
 
-STORED = Path(__file__).parents[1] / "stored" / "format1"
+STORED = Path(__file__).parents[1] / "stored"
 INPUTS = {
     "thermometer": "readings.csv",
     "table": "table.csv",
@@ -22,9 +22,9 @@ INPUTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+@pytest.fixture(autouse=True, params=["format1", "format2"])
+def _copy(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / request.param, tmp_path / "stored"))
 
 
 def predict(folder):

@@ -81,7 +81,7 @@ def main():
     with (
         TemporaryDirectory() as scratch,
         chdir(scratch),
-        patch("nnfit.pipeline.results.blend", even_blend),
+        patch("nnfit.pipeline.assembling.blend", even_blend),
     ):
         write_data()
         for name, (arguments, _) in RUNS.items():

@@ -10,7 +10,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 
 from nnfit.callbacks.recorder import Recorder
-from nnfit.diagnostics.evidence import Scale
+from nnfit.diagnostics.evidence import Magnitude
 from nnfit.record import History, Reading
 
 HISTOGRAMS_EVERY = 4  # readings
@@ -22,7 +22,7 @@ class Notes(msgspec.Struct):
     readings: dict[int, Reading] = {}
     initial_loss: float = math.nan
     steps_per_epoch: int | None = None
-    scale: Scale | None = None
+    scale: Magnitude | None = None
     linear_layers: int = 0
 
 
@@ -79,7 +79,7 @@ class ActivationStats(Recorder):
             if not notes.readings:
                 notes.linear_layers = self.watcher.linear_layers
                 if (columns := self.watcher.columns) is not None:
-                    notes.scale = Scale.of("inputs", columns.float())
+                    notes.scale = Magnitude.of("inputs", columns.float())
             reading = self.take(module, histograms=len(notes.readings) % HISTOGRAMS_EVERY == 0)
             self._note(trainer, reading)
 

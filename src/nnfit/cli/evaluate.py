@@ -35,7 +35,7 @@ def evaluate(arguments: list[str]) -> None:
 
     from nnfit.cli.labelled import read_for
     from nnfit.evaluation.intervals import LEVEL, checked_level
-    from nnfit.evaluation.slicing import Ties
+    from nnfit.evaluation.slicing import Dependence
     from nnfit.inference.evaluate import Trial, evaluate
     from nnfit.inference.model import Model
     from nnfit.reports.evaluation_page import write_evaluation_report
@@ -44,7 +44,7 @@ def evaluate(arguments: list[str]) -> None:
     level, trials = checked_level(given.get("level", LEVEL)), []
     for run, model in [(run, Model.load(run, given.get("model.source"))) for run in runs]:
         data = read_for(model, run, source, given)
-        ties = Ties.of(data, given.get("data.time"), given.get("data.group"))
+        ties = Dependence.of(data, given.get("data.time"), given.get("data.group"))
         trials.append(Trial(run, model, data, ties, level))
     checkup = evaluate(trials, source)
     checkup.evaluation.verdict = verdict(checkup)

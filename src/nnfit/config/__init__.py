@@ -2,7 +2,7 @@
 
 from nnfit.config.checking import check
 from nnfit.config.data import LAYOUT_KEYS, Column, ColumnKind, Data, Layout
-from nnfit.config.schema import Config, Threshold, Validation
+from nnfit.config.schema import Config, ThresholdConfig, Validation
 
 __all__ = [
     "LAYOUT_KEYS",
@@ -11,7 +11,7 @@ __all__ = [
     "Config",
     "Data",
     "Layout",
-    "Threshold",
+    "ThresholdConfig",
     "Validation",
     "check",
 ]

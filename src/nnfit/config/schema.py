@@ -67,7 +67,7 @@ class Validation(Section, frozen=True):
     independent: bool = False
 
 
-class Threshold(Section, frozen=True):
+class ThresholdConfig(Section, frozen=True):
     """When a class is predicted, chosen on held-out rows. With nothing set, the likeliest is."""
 
     recall: Fraction | None = None  # find at least this share of the class
@@ -102,7 +102,7 @@ class Config(Section, frozen=True):
     engine: Literal["auto", "stacked", "standard"]
     seed: Seed
     resume: str | None = None
-    threshold: Threshold = Threshold()
+    threshold: ThresholdConfig = ThresholdConfig()
     callbacks: dict[str, recipe.Choice] = {}
     logger: dict[str, recipe.Choice] = {}
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from nnfit.data.dataset import Rows
 from nnfit.data.folds import Fold, spread
-from nnfit.networks.fitting import Sample
+from nnfit.networks.fitting import TrainingSample
 
 
 def row_weights(rows: Rows) -> Tensor:
@@ -19,9 +19,9 @@ def row_weights(rows: Rows) -> Tensor:
     return weights if rows.are_counted else weights / weights.mean()
 
 
-def sample_of(fold: Fold, dtype: torch.dtype, most: int = 4096) -> Sample:
+def sample_of(fold: Fold, dtype: torch.dtype, most: int = 4096) -> TrainingSample:
     """All of the fold's training rows, or an even spread of `most` of them."""
     rows, (center, scale) = spread(fold.train, most), fold.target_scaling
     weights, zero = row_weights(fold.dataset.rows)[rows].to(dtype), (-center / scale).to(dtype)
     x = torch.cat([fold.inputs(part, dtype) for part in fold.batches(rows)])
-    return Sample(x, fold.targets(rows, dtype), weights, zero, len(fold.train))
+    return TrainingSample(x, fold.targets(rows, dtype), weights, zero, len(fold.train))

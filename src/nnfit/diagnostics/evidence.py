@@ -26,7 +26,7 @@ class Errors(NamedTuple):
     held_out_rows: int = 0
 
 
-class Scale(NamedTuple):
+class Magnitude(NamedTuple):
     """How large the numbers are that the network is given."""
 
     what: str  # "inputs" or "targets"
@@ -56,7 +56,7 @@ class Evidence:
     diverged_at: int | None = None
     kept_step: int | None = None  # of the weights that were kept, if not the last
     errors: Errors | None = None
-    scales: tuple[Scale, ...] = ()
+    scales: tuple[Magnitude, ...] = ()
     linear_layers: int = 0  # in a row, in a network that has no non-linear activation
     restraint: str | None = None  # a setting that no ordinary fit survives, in words
     rarity: Rarity | None = None

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nnfit.config import Config, Threshold
+from nnfit.config import Config, ThresholdConfig
 from nnfit.data.folds import spread
-from nnfit.diagnostics.evidence import Errors, Evidence, Rarity, Scale
+from nnfit.diagnostics.evidence import Errors, Evidence, Magnitude, Rarity
 from nnfit.diagnostics.findings import diagnose
 from nnfit.diagnostics.remedies import Remedies, firm_decay
 from nnfit.diagnostics.wiring import slips
+from nnfit.evaluation.problem import Problem
 from nnfit.evaluation.smoother import smooth
-from nnfit.evaluation.study import Study
 from nnfit.objectives.scores import average_prediction, score
 from nnfit.recipe import Recipe
 from nnfit.record import Finding, Record, Scores
@@ -40,18 +40,20 @@ class Course(NamedTuple):
     blended: bool
 
 
-def findings_for(study: Study, config: Config, course: Course, record: Record) -> list[Finding]:
-    if found := slips(record.recipe.architecture, study.split.kept):  # all else follows from these
+def findings_for(problem: Problem, config: Config, course: Course, record: Record) -> list[Finding]:
+    if found := slips(
+        record.recipe.architecture, problem.split.kept
+    ):  # all else follows from these
         return [Finding(slip.kind, slip.layer, slip.evidence, []) for slip in found]
     run = Evidence(
         record.history,
         course.diverged_at,
         course.kept_step,
-        errors=_errors(study, record) if course.diverged_at is None else None,
-        scales=_scales(study, config.data.standardize),
+        errors=_errors(problem, record) if course.diverged_at is None else None,
+        scales=_scales(problem, config.data.standardize),
         linear_layers=_linear_layers(record),
         restraint=_restraint(record.recipe),
-        rarity=_rarity(record) if config.threshold == Threshold() else None,
+        rarity=_rarity(record) if config.threshold == ThresholdConfig() else None,
         blended=course.blended,
     )
     remedies = Remedies(run, record.recipe, record.spec.inputs, config)
@@ -73,17 +75,17 @@ def _measure(record: Record) -> Measure:
     return Measure("log loss", "log_loss")
 
 
-def _errors(study: Study, record: Record) -> Errors:
+def _errors(problem: Problem, record: Record) -> Errors:
     metrics, measure = record.metrics, _measure(record)
     line = {rows: measure.of(scores) for rows, scores in metrics.baseline.items()}
-    average = measure.of(_average_scores(study))
-    held_out_rows = len(study.split.held_out) if study.split.folds else 0
+    average = measure.of(_average_scores(problem))
+    held_out_rows = len(problem.split.held_out) if problem.split.folds else 0
     trials = [(record.baseline_name, line["val"], held_out_rows)] if held_out_rows else []
-    if smoothed := smoother_scores(study):
+    if smoothed := smoother_scores(problem):
         # As a share of the average's error on the same sample, which cancels most of its luck.
         left, whole = measure.of(smoothed[0]), measure.of(smoothed[1])
         trials.append(("kernel smoother", average * left / (whole or 1), smoothed[2]))
-    trials = trials or [(record.baseline_name, line["train"], len(study.split.kept.train))]
+    trials = trials or [(record.baseline_name, line["train"], len(problem.split.kept.train))]
     # On n rows, a gain of under 16 / n is within two standard errors of none.
     reach = {name: error for name, error, rows in trials if error < average * math.exp(-16 / rows)}
     reach["average"] = average
@@ -103,18 +105,20 @@ def _errors(study: Study, record: Record) -> Errors:
 
 
 @lru_cache(maxsize=16)
-def _average_scores(study: Study) -> Scores:
-    dataset = study.dataset
-    return _of_average(dataset.rows.targets[spread(study.split.kept.train, 100_000)], dataset.spec)
+def _average_scores(problem: Problem) -> Scores:
+    dataset = problem.dataset
+    return _of_average(
+        dataset.rows.targets[spread(problem.split.kept.train, 100_000)], dataset.spec
+    )
 
 
 @lru_cache(maxsize=16)
-def smoother_scores(study: Study) -> tuple[Scores, Scores, int] | None:
+def smoother_scores(problem: Problem) -> tuple[Scores, Scores, int] | None:
     """The smoother's scores on its sample, the average's, and the size of the sample."""
     # Leaving out one row at a time says nothing where rows are tied.
-    if not study.split.is_plain or (smoothed := smooth(study.split.kept)) is None:
+    if not problem.split.is_plain or (smoothed := smooth(problem.split.kept)) is None:
         return None
-    targets, spec = study.dataset.rows.targets[smoothed[0]], study.dataset.spec
+    targets, spec = problem.dataset.rows.targets[smoothed[0]], problem.dataset.spec
     return score(smoothed[1], targets, spec), _of_average(targets, spec), len(targets)
 
 
@@ -123,17 +127,17 @@ def _of_average(targets: Tensor, spec: Spec) -> Scores:
 
 
 @lru_cache(maxsize=16)
-def _scales(study: Study, standardize: bool) -> tuple[Scale, ...]:
+def _scales(problem: Problem, standardize: bool) -> tuple[Magnitude, ...]:
     """Of whatever an override could scale."""
-    fold, spec = study.split.kept, study.dataset.spec
-    if study.dataset.scale_targets or not spec.inputs.numbers:
+    fold, spec = problem.split.kept, problem.dataset.spec
+    if problem.dataset.scale_targets or not spec.inputs.numbers:
         return ()
     rows = spread(fold.train, 4096)
     given = {"inputs": fold.inputs(rows, torch.float64)[:, : spec.inputs.numbers]}
     if not standardize:
         quantities = [not target.classes for target in spec.targets]
         given["targets"] = fold.targets(rows, torch.float64)[:, quantities]
-    return tuple(Scale.of(what, values) for what, values in given.items() if values.numel())
+    return tuple(Magnitude.of(what, values) for what, values in given.items() if values.numel())
 
 
 def _linear_layers(record: Record) -> int:

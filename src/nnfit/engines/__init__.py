@@ -1,1 +1,1 @@
-"""The two ways to train a job: standard, with its DDP form, and stacked."""
+"""The two ways to train an ensemble: standard, with its DDP form, and stacked."""

@@ -1,4 +1,4 @@
-"""What an engine has seen of one job so far. It decides when the job stops and what is kept."""
+"""What an engine has seen of one ensemble so far, which decides when it stops and what is kept."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nnfit.data.folds import Fold
 from nnfit.data.samples import row_weights
-from nnfit.engines.job import Job
+from nnfit.engines.ensemble import Ensemble
 from nnfit.evaluation.blending import Jury, select
 from nnfit.objectives.scores import decode
 from nnfit.record import History, Reading
@@ -19,7 +19,7 @@ from nnfit.record import History, Reading
 Weights = dict[str, Tensor]
 
 SMALL = 2**18  # parameters, up to which a copy of each fold's network costs little
-JUDGED_FROM = 0.2  # of its steps, after which a job may be found to have lost
+JUDGED_FROM = 0.2  # of its steps, after which an ensemble may be found to have lost
 LOST = 1.5  # times its rival's loss
 
 
@@ -27,12 +27,12 @@ LOST = 1.5  # times its rival's loss
 class Logbook:
     """Members may report together or one after another; the last one is the one that is watched."""
 
-    job: Job
+    ensemble: Ensemble
     on_reading: Callable[["Logbook"], None] | None = None
     initial_loss: float = math.nan
     diverged_at: int | None = None
     stopped_at: int | None = None  # the step at which its patience ran out, or it had lost
-    best: int | None = None  # the step with the lowest held-out loss, if the job stops early
+    best: int | None = None  # the step with the lowest held-out loss, if the ensemble stops early
     readings: dict[int, Reading] = field(default_factory=dict)
     # By step: the summed held-out loss, and the number of members that have added to it.
     totals: dict[int, tuple[float, int]] = field(default_factory=dict)
@@ -47,10 +47,10 @@ class Logbook:
         self.totals[step] = total + loss, count + members
         if not math.isfinite(loss):
             self.diverge(step)
-        elif self.job.recipe.patience and (now := self.val_loss(step)) is not None:
+        elif self.ensemble.recipe.patience and (now := self.val_loss(step)) is not None:
             if self.best is None or now < (self.val_loss(self.best) or 0.0):
                 self.best = step
-            elif step - self.best >= self.job.recipe.patience * self.job.steps_per_epoch:
+            elif step - self.best >= self.ensemble.recipe.patience * self.ensemble.steps_per_epoch:
                 self.stopped_at = step
             if self._has_lost(step, now):
                 self.stopped_at = step
@@ -68,11 +68,11 @@ class Logbook:
             self.on_reading(self)
 
     def may_choose(self, step: int) -> bool:
-        return step == self.job.steps or bool(self.job.recipe.patience)
+        return step == self.ensemble.steps or bool(self.ensemble.recipe.patience)
 
     def keep(self, step: int, member: int, outputs: Tensor, weights: Callable[[], Weights]) -> None:
         """Call when `may_choose`, after `add_held_out`, with the outputs on held-out rows."""
-        fold = self.job.members[member].fold
+        fold = self.ensemble.members[member].fold
         if len(fold.val):
             self.outputs.setdefault(step, {})[member] = outputs[: len(fold.val)].to(
                 "cpu", copy=True
@@ -83,49 +83,51 @@ class Logbook:
 
     def keeps_weights_of(self, fold: Fold) -> bool:
         """A held-out fold's may join the model, or show on its rows how much each input matters."""
-        job = self.job
-        is_small = job.spec.inputs.is_light and job.size.parameters <= SMALL
-        explains = job.record and is_small and not fold.dataset.encoder.lone_input
-        return fold is job.split.kept or job.recipe.keeps_folds or explains
+        ensemble = self.ensemble
+        is_small = ensemble.spec.inputs.is_light and ensemble.size.parameters <= SMALL
+        explains = ensemble.record and is_small and not fold.dataset.encoder.lone_input
+        return fold is ensemble.split.kept or ensemble.recipe.keeps_folds or explains
 
     def diverge(self, step: int) -> None:
         self.diverged_at = min(step, self.diverged_at or step)
 
     def val_loss(self, step: int) -> float | None:
         """The mean over all held-out rows, once every member has reported."""
-        replicas, split = self.job.recipe.replicas, self.job.split
+        replicas, split = self.ensemble.recipe.replicas, self.ensemble.split
         total, count = self.totals.get(step, (0.0, 0))
         if not count or count < replicas * len(split.folds):
             return None
         return total / replicas / len(split.held_out)
 
     def is_over(self, step: int) -> bool:
-        return step >= min(filter(None, (self.diverged_at, self.stopped_at, self.job.steps)))
+        return step >= min(filter(None, (self.diverged_at, self.stopped_at, self.ensemble.steps)))
 
     def history(self) -> History:
-        return History.of(self.readings, self.job.steps_per_epoch, self.initial_loss)
+        return History.of(self.readings, self.ensemble.steps_per_epoch, self.initial_loss)
 
     def kept_weights(self) -> list[Weights]:
-        return self.weights_of(self.job.split.kept)
+        return self.weights_of(self.ensemble.split.kept)
 
     def fold_weights(self) -> list[Weights]:
         """The first replica of each fold, or none if they were not kept."""
-        return [weights for fold in self.job.split.folds for weights in self.weights_of(fold)[:1]]
+        return [
+            weights for fold in self.ensemble.split.folds for weights in self.weights_of(fold)[:1]
+        ]
 
     def weights_of(self, fold: Fold) -> list[Weights]:
         """Of each of the fold's replicas, at the step that was chosen."""
-        chosen, members = self.weights[self.best or self.job.steps], self.job.members
+        chosen, members = self.weights[self.best or self.ensemble.steps], self.ensemble.members
         return [weights for member, weights in chosen.items() if members[member].fold is fold]
 
     @property
     def mean_weight(self) -> float:
         """Of the held-out rows."""
-        split = self.job.split
+        split = self.ensemble.split
         return float(row_weights(split.kept.dataset.rows)[split.held_out].mean())
 
     def held_out_predictions(self) -> Tensor:
         """(N, out_features), in the order of `split.held_out`, unflattered by early stopping."""
-        split = self.job.split
+        split = self.ensemble.split
         steps = [step for step in self.outputs if self.val_loss(step) is not None]
         predictions = [self._predictions(step) for step in steps]
         if len(steps) == 1:
@@ -134,7 +136,7 @@ class Logbook:
 
     def state_dict(self) -> dict[str, Any]:
         state = {
-            key: value for key, value in vars(self).items() if key not in ("job", "on_reading")
+            key: value for key, value in vars(self).items() if key not in ("ensemble", "on_reading")
         }
         return state | {"readings": msgspec.msgpack.encode(self.readings)}
 
@@ -145,19 +147,22 @@ class Logbook:
     def _has_lost(self, step: int, now: float) -> bool:
         """Whether it would end far behind its rival, even if its loss went on falling by the same
         power of the step as over the later half of its training."""
-        job = self.job
-        if not JUDGED_FROM * job.steps <= step < job.steps or now <= LOST * job.rival_loss:
+        ensemble = self.ensemble
+        if (
+            not JUDGED_FROM * ensemble.steps <= step < ensemble.steps
+            or now <= LOST * ensemble.rival_loss
+        ):
             return False
         earlier = max((s for s in self.totals if s <= step / 2), default=None)
         if earlier is None or not (then := self.val_loss(earlier)):
             return False
-        doublings = math.log(job.steps / step) / math.log(step / earlier)
-        return now * min(now / then, 1) ** doublings > LOST * job.rival_loss
+        doublings = math.log(ensemble.steps / step) / math.log(step / earlier)
+        return now * min(now / then, 1) ** doublings > LOST * ensemble.rival_loss
 
     def _predictions(self, step: int) -> Tensor:
-        replicas, outputs = self.job.recipe.replicas, self.outputs[step]
+        replicas, outputs = self.ensemble.recipe.replicas, self.outputs[step]
         by_fold = []
-        for number, fold in enumerate(self.job.split.folds):
+        for number, fold in enumerate(self.ensemble.split.folds):
             stacked = torch.stack([outputs[number * replicas + n] for n in range(replicas)])
-            by_fold.append(decode(stacked, *fold.target_scaling, self.job.spec).mean(dim=0))
+            by_fold.append(decode(stacked, *fold.target_scaling, self.ensemble.spec).mean(dim=0))
         return torch.cat(by_fold)

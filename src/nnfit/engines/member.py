@@ -1,6 +1,6 @@
-"""One network's fit on the standard engine, steered by a callback that keeps the job's logbook.
+"""One network's fit on the standard engine, steered by a callback that keeps the logbook.
 
-A step here is a place in the job's plan: epoch * steps_per_epoch + batches. The user's flags may
+A step here is a place in the schedule: epoch * steps_per_epoch + batches. The user's flags may
 skip batches or end the fit early. A network that has ended is, at every later step, as it was left.
 """
 
@@ -39,7 +39,7 @@ DISPLAYS = {
 
 
 class MemberFit(Recorder):
-    """Trains the job's member `index` from where `progress` has it to the step `until`."""
+    """Trains the ensemble's member `index` from where `progress` has it to the step `until`."""
 
     module_class, data_class = FitModule, FoldDataModule
 
@@ -48,51 +48,54 @@ class MemberFit(Recorder):
     ) -> None:
         super().__init__()
         self.progress, self.index, self.until, self.session = progress, index, until, session
-        self.book, self.job = progress.book, progress.book.job
-        self.fold, self.seed = self.job.members[index]
-        self.is_watched = index == len(self.job.members) - 1
+        self.book, self.ensemble = progress.book, progress.book.ensemble
+        self.fold, self.seed = self.ensemble.members[index]
+        self.is_watched = index == len(self.ensemble.members) - 1
         self.step = self.looked_at = progress.step(index)
         self.saved = progress.states[index] if self.step else None
         self.others_share = progress.share - self._share()
-        kind = self.job.hardware.accelerator
+        kind = self.ensemble.hardware.accelerator
         self.device = torch.device(kind, local_rank) if kind == "cuda" else torch.device(kind)
 
     def run(self) -> None:
         """Train as a script would: seed, build the network, and fit it."""
-        job = self.job
-        is_light = job.spec.inputs.is_light and job.step_seconds / len(job.members) < THREADS_FROM
+        ensemble = self.ensemble
+        is_light = (
+            ensemble.spec.inputs.is_light
+            and ensemble.step_seconds / len(ensemble.members) < THREADS_FROM
+        )
         with threads(1 if is_light else torch.get_num_threads()), torch.random.fork_rng([]):
             torch.manual_seed(self.seed)
-            self.module = self._new_module(job.build(self.fold).to(self.device))
+            self.module = self._new_module(ensemble.build(self.fold).to(self.device))
             if self.saved:
                 self.module.network.load_state_dict(self.saved["network"])
-            shape = job.batch_size, self.seed, job.steps_per_epoch
-            data = self.data_class(self.fold, *shape, job.dtype, self.device)
+            shape = ensemble.batch_size, self.seed, ensemble.steps_per_epoch
+            data = self.data_class(self.fold, *shape, ensemble.dtype, self.device)
             data.start = self.step
-            self.trainer = new_trainer(job.hardware, **self.trainer_options())
+            self.trainer = new_trainer(ensemble.hardware, **self.trainer_options())
             self._set_position()
             self.trainer.fit(self.module, datamodule=data)
         if not self.step:
             raise UserError("The trainer.* settings leave no batch to train on.")
-        self.progress.states[self.index] = {"step": job.steps}
+        self.progress.states[self.index] = {"step": ensemble.steps}
 
     def trainer_options(self) -> dict[str, Any]:
         """The recipe's settings for the Trainer, and those of the user's that suit this member."""
-        job, options = self.job, self.session.trainer_options()
+        ensemble, options = self.ensemble, self.session.trainer_options()
         self.is_monitored = bool(options)
-        self.module.logs_every_epoch = self.is_monitored or is_code(job.recipe.schedule)
+        self.module.logs_every_epoch = self.is_monitored or is_code(ensemble.recipe.schedule)
         callbacks = options.pop("callbacks", [])
         if not self.is_watched:
             callbacks = [c for c in callbacks if not isinstance(c, tuple(DISPLAYS.values()))]
             options = {k: v for k, v in options.items() if k not in ("profiler", *DISPLAYS)}
             options["logger"] = DummyLogger() if options.get("logger") else False
-        if options.get("max_time"):  # which is for the whole job
+        if options.get("max_time"):  # which is for the whole ensemble
             seconds = Timer(options["max_time"]).time_remaining() or 0
-            options["max_time"] = timedelta(seconds=seconds / len(job.members))
+            options["max_time"] = timedelta(seconds=seconds / len(ensemble.members))
         return {
-            "max_epochs": job.recipe.max_epochs,
-            "precision": "bf16-mixed" if job.hardware.bf16 else "32-true",
-            "gradient_clip_val": job.recipe.gradient_clip_val,
+            "max_epochs": ensemble.recipe.max_epochs,
+            "precision": "bf16-mixed" if ensemble.hardware.bf16 else "32-true",
+            "gradient_clip_val": ensemble.recipe.gradient_clip_val,
             # The logbook scores the held-out rows at its points. Every epoch is for callbacks.
             "limit_val_batches": None if self.is_monitored and len(self.fold.val) else 0,
             "num_sanity_val_steps": 0,
@@ -106,15 +109,15 @@ class MemberFit(Recorder):
         }
 
     def _new_module(self, network: nn.Module) -> FitModule:
-        job, recipe = self.job, self.job.recipe
+        ensemble, recipe = self.ensemble, self.ensemble.recipe
         if recipe.optimizer.name in RULES:  # others, such as L-BFGS, may view a gradient as flat
-            lay_out_(network, recipe.architecture, job.spec)
+            lay_out_(network, recipe.architecture, ensemble.spec)
         schedule: Any = recipe.schedule
         if is_code(schedule):
-            length: dict[str, Any] = {"epochs": recipe.max_epochs, "steps": job.steps}
+            length: dict[str, Any] = {"epochs": recipe.max_epochs, "steps": ensemble.steps}
             schedule = partial(torch_scheduler, schedule=schedule, **length)
         optimizer = partial(torch_optimizer, settings=recipe.optimizer)
-        module = self.module_class(network, job.objective, optimizer, schedule=schedule)
+        module = self.module_class(network, ensemble.objective, optimizer, schedule=schedule)
         if recipe.optimizer.name == "lbfgs" and recipe.optimizer.weight_decay:  # it has none
             module.penalties.append(partial(_decay, network, recipe.optimizer.weight_decay))
         return module
@@ -122,7 +125,7 @@ class MemberFit(Recorder):
     # Resuming. Lightning's own checkpoints skip the rest of an epoch that was cut short.
 
     def _set_position(self) -> None:
-        epoch, batches = divmod(self.step, self.job.steps_per_epoch)
+        epoch, batches = divmod(self.step, self.ensemble.steps_per_epoch)
         updates = self.saved["global_step"] if self.saved else 0
         loop = self.trainer.fit_loop.epoch_loop
         self.trainer.fit_loop.epoch_progress.increment_by(epoch)
@@ -141,7 +144,7 @@ class MemberFit(Recorder):
         self.session.hold_sigterm()
         self._train_mode()
         # The moving average of the weights, which is what is scored and kept if there is one.
-        named = self.module.network.named_parameters() if self.job.recipe.averaging else ()
+        named = self.module.network.named_parameters() if self.ensemble.recipe.averaging else ()
         self.averaged = {name: weight for name, weight in named if weight.requires_grad}
         start = self.saved["average"] if self.saved else self.averaged
         self.average = {name: w.detach().to(self.device, copy=True) for name, w in start.items()}
@@ -181,7 +184,7 @@ class MemberFit(Recorder):
         self._between_steps()
 
     def is_due(self, trainer: L.Trainer) -> bool:
-        return self.is_watched and self.job.record and self._step_after() >= self._next_point()
+        return self.is_watched and self.ensemble.record and self._step_after() >= self._next_point()
 
     def on_train_batch_end(self, trainer: L.Trainer, _: Any, outputs: Any, *__: Any) -> None:
         step, diverged = self._step_after(), not outputs["loss"].isfinite()
@@ -189,9 +192,9 @@ class MemberFit(Recorder):
             return  # gradients are being accumulated
         self.step, self.updates = step, trainer.global_step
         for name, weight in self.averaged.items():
-            self.average[name].lerp_(weight.detach(), self.job.averaging_rate(self.updates))
+            self.average[name].lerp_(weight.detach(), self.ensemble.averaging_rate(self.updates))
         # The last look waits for the fit's end, when a callback may still change the weights.
-        if diverged or self._next_point() <= step < self.job.steps:
+        if diverged or self._next_point() <= step < self.ensemble.steps:
             self._look(diverged)
         if self.book.is_over(self.looked_at):
             trainer.should_stop = True
@@ -212,7 +215,7 @@ class MemberFit(Recorder):
 
     def _between_steps(self) -> None:
         """Save if it is time to, and pause at an interruption or at the end of a round."""
-        if self.step == self.job.steps or self.trainer.fit_loop.done:
+        if self.step == self.ensemble.steps or self.trainer.fit_loop.done:
             return  # the fit is ending, and a resumed one would not come to its last look
         self.progress.reached = self.step
         self.session.tick(self, self.others_share + self._share())
@@ -221,32 +224,32 @@ class MemberFit(Recorder):
             raise Pause
 
     def _share(self) -> float:
-        return self.step / (len(self.job.members) * self.job.steps)
+        return self.step / (len(self.ensemble.members) * self.ensemble.steps)
 
     def _step_after(self) -> int:
         """The step that the batch under way brings the network to."""
-        trainer, per_epoch = self.trainer, self.job.steps_per_epoch
+        trainer, per_epoch = self.trainer, self.ensemble.steps_per_epoch
         batches = per_epoch if trainer.is_last_batch else trainer.fit_loop.batch_idx + 1
-        return min(trainer.current_epoch * per_epoch + batches, self.job.steps)
+        return min(trainer.current_epoch * per_epoch + batches, self.ensemble.steps)
 
     def _next_point(self) -> int:
-        """The next of the job's points, or a step that other members have made one."""
+        """The next of the ensemble's points, or a step that other members have made one."""
         made = [s for s in (self.book.best, self.book.diverged_at) if s and s > self.looked_at]
-        return min([self.job.next_point(self.looked_at), *made])
+        return min([self.ensemble.next_point(self.looked_at), *made])
 
     # Looking
 
     def _look(self, diverged: bool, is_last: bool = False) -> None:
         """Enter the network as it is at each point that it has passed and, if it has ended, at its
         last step and at every point to come."""
-        job, book, step = self.job, self.book, self.step
+        ensemble, book, step = self.ensemble, self.book, self.step
         if book.is_over(self.looked_at):
             return
         held_out, outputs, watched = None, torch.empty(0), None
         if len(self.fold.val):
-            outputs, held_out = self._score(self.fold.val, job.split.held_out)
+            outputs, held_out = self._score(self.fold.val, ensemble.split.held_out)
         if self.is_watched:
-            reading = self.take(self.module, job.wants_histograms(step))
+            reading = self.take(self.module, ensemble.wants_histograms(step))
             watched = self._train_loss(), msgspec.msgpack.encode(reading)
         is_kept = book.keeps_weights_of(self.fold) and (is_last or book.may_choose(step))
         weights = self._weights() if is_kept else {}
@@ -264,24 +267,26 @@ class MemberFit(Recorder):
     @torch.no_grad()
     def outputs(self, rows: Tensor) -> Tensor:
         """The network's outputs for these rows, on the CPU, computed with dropout off."""
-        job, fold = self.job, self.fold
+        ensemble, fold = self.ensemble, self.fold
         self.module.eval()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=job.hardware.bf16):
-            parts = (fold.inputs(part, job.dtype).to(self.device) for part in fold.batches(rows))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=ensemble.hardware.bf16):
+            parts = (
+                fold.inputs(part, ensemble.dtype).to(self.device) for part in fold.batches(rows)
+            )
             outputs = [functional_call(self.module.network, self.average, x) for x in parts]
         self._train_mode()
-        return torch.cat(outputs).to("cpu", job.dtype)
+        return torch.cat(outputs).to("cpu", ensemble.dtype)
 
     def _score(self, rows: Tensor, among: Tensor) -> tuple[Tensor, float]:
         """Outputs, and the summed loss, with row weights that average 1 over the rows `among`."""
         outputs, weights = self.outputs(rows), self.fold.dataset.rows.weights
-        losses = self.job.objective(outputs, self.fold.targets(rows, self.job.dtype))
+        losses = self.ensemble.objective(outputs, self.fold.targets(rows, self.ensemble.dtype))
         if weights is not None:
             losses = losses * weights[rows] / weights[among].mean()
         return outputs, float(losses.sum())
 
     def _train_loss(self) -> float:
-        sample = self.job.sample()
+        sample = self.ensemble.sample()
         return self._score(sample, sample)[1] / len(sample)
 
     def _weights(self) -> Weights:

@@ -1,4 +1,4 @@
-"""How far each of a job's networks has trained on the standard engine. It is the checkpoint."""
+"""How far each member has trained on the standard engine. It is the checkpoint."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -25,7 +25,7 @@ class Look(NamedTuple):
 
 @dataclass
 class Progress:
-    """A job's logbook, and the state from which each of its members goes on."""
+    """An ensemble's logbook, and the state from which each of its members goes on."""
 
     book: Logbook
     states: dict[int, State] = field(default_factory=dict)  # by member; "step" is how far it is
@@ -42,7 +42,7 @@ class Progress:
         # learning rate is that of the step before.
         del saved["optimizer"]["param_groups"]
         saved |= {"global_step": saved["step"], "average": {}, "schedulers": [], "callbacks": {}}
-        finished = {index: {"step": book.job.steps} for index in range(saved["member"])}
+        finished = {index: {"step": book.ensemble.steps} for index in range(saved["member"])}
         return cls(book, finished | {saved["member"]: saved})
 
     def progress_state(self) -> State:
@@ -53,14 +53,14 @@ class Progress:
 
     @property
     def share(self) -> float:
-        """The share of the job's work that `states` hold."""
-        job = self.book.job
-        return sum(map(self.step, self.states)) / (len(job.members) * job.steps)
+        """The share of the ensemble's work that `states` hold."""
+        ensemble = self.book.ensemble
+        return sum(map(self.step, self.states)) / (len(ensemble.members) * ensemble.steps)
 
     def short_of(self, until: int, members: list[int]) -> list[int]:
         """Those of `members` that must train on to reach `until`. Once one has diverged, only the
         watched member does, to show what went wrong."""
-        book, last = self.book, len(self.book.job.members) - 1
+        book, last = self.book, len(self.book.ensemble.members) - 1
         going = (index for index in members if index == last or not book.diverged_at)
         return [i for i in going if self.step(i) < until and not book.is_over(self.step(i))]
 
@@ -87,7 +87,7 @@ class Progress:
         book, step = self.book, self.step(index)
         if not saved or saved["since"] != step or book.diverged_at:
             return
-        if index == len(book.job.members) - 1:
+        if index == len(book.ensemble.members) - 1:
             book.initial_loss = saved["initial_loss"]
         for look in map(Look._make, saved["looks"]):
             if not book.is_over(step):

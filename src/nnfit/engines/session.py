@@ -18,7 +18,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from nnfit.engines.cuda import without_cuda
-from nnfit.engines.job import Hardware
+from nnfit.engines.ensemble import Hardware
 from nnfit.errors import UserError
 from nnfit.runs.files import load_tensors, save_tensors
 

@@ -1,4 +1,4 @@
-"""The standard engine: a `FitModule` in a Trainer for each of a job's networks.
+"""The standard engine: a `FitModule` in a Trainer for each of an ensemble's networks.
 
 It is the reference for the stacked engine. This file says which network trains when, and in which
 process. `member.py` trains one.
@@ -24,32 +24,32 @@ NewFit = Callable[[Progress, int, int, Session], MemberFit]
 
 
 def fit_standard(book: Logbook, session: Session, new_fit: NewFit = MemberFit) -> None:
-    """Train the job's members, filling its logbook.
+    """Train the ensemble's members, filling its logbook.
 
     Patience goes by the loss of all the folds together. So they train in rounds, each of which ends
     where it could first run out, and the networks with no held-out rows then go as far as they did.
     """
-    job, progress = book.job, Progress.restored(book, session.restore())
+    ensemble, progress = book.ensemble, Progress.restored(book, session.restore())
     engine = Engine(progress, session, new_fit)
     # The user's callbacks may monitor val_loss, which those networks take from the folds too.
-    waits = job.recipe.patience or session.trainer_options()
-    everyone = list(range(len(job.members)))
-    first = [index for index in everyone if len(job.members[index].fold.val) or not waits]
-    while left := progress.short_of(job.steps, first):
-        engine.train(first, _round_end(progress, left) if len(first) > 1 else job.steps)
-    engine.train(everyone, job.steps)
+    waits = ensemble.recipe.patience or session.trainer_options()
+    everyone = list(range(len(ensemble.members)))
+    first = [index for index in everyone if len(ensemble.members[index].fold.val) or not waits]
+    while left := progress.short_of(ensemble.steps, first):
+        engine.train(first, _round_end(progress, left) if len(first) > 1 else ensemble.steps)
+    engine.train(everyone, ensemble.steps)
     with session.holding_signals():
         session.close(progress)
 
 
 def _round_end(progress: Progress, members: list[int]) -> int:
     """The step to which the next round takes `members`: the first at which patience can run out."""
-    book, job = progress.book, progress.book.job
-    if not job.recipe.patience:
-        return job.steps
-    runs_out = (book.best or 0) + job.recipe.patience * job.steps_per_epoch
+    book, ensemble = progress.book, progress.book.ensemble
+    if not ensemble.recipe.patience:
+        return ensemble.steps
+    runs_out = (book.best or 0) + ensemble.recipe.patience * ensemble.steps_per_epoch
     reached = min(map(progress.step, members))
-    return job.next_point(max(runs_out - 1, int(reached * ROUND_GROWTH)))
+    return ensemble.next_point(max(runs_out - 1, int(reached * ROUND_GROWTH)))
 
 
 @dataclass
@@ -77,22 +77,25 @@ class Engine:
     def _train_here(self, progress: Progress, index: int, until: int, session: Session) -> None:
         with session.holding_signals():
             fit = self.new_fit(progress, index, until, session)
-            with session.running(fit.job.hardware):
+            with session.running(fit.ensemble.hardware):
                 fit.run()
             if session.interrupted:
                 session.close(progress)
 
     def _send_workers(self, members: list[int], until: int) -> None:
-        progress, job = self.progress, self.progress.book.job
+        progress, ensemble = self.progress, self.progress.book.ensemble
         steps = until - min(map(progress.step, members), default=until)
-        seconds = steps * (STEP_SECONDS + job.step_seconds / len(job.members))
-        may_fork = len(members) > 1 and job.hardware.is_one_cpu and self.session.checkpoint
+        seconds = steps * (STEP_SECONDS + ensemble.step_seconds / len(ensemble.members))
+        may_fork = len(members) > 1 and ensemble.hardware.is_one_cpu and self.session.checkpoint
         if not may_fork or seconds < FORKS_FROM or (workers := usable_cores()) == 1:
             return
         with self.session.holding_signals():
             self.session.save(progress)  # what the workers' checkpoints go on from
             self.session.close(progress)
-        done, whole = progress.share, len(members) * steps / (len(job.members) * job.steps)
+        done, whole = (
+            progress.share,
+            len(members) * steps / (len(ensemble.members) * ensemble.steps),
+        )
         pieces = [Work(partial(self._work, index, until), 1) for index in members]
         spread_over(workers, pieces, lambda share: self.session.report(done + share * whole))
 

@@ -70,7 +70,7 @@ class Baseline:
             return self._tuned.held_out
         folds, kept = self.split.folds, self.split.kept
         return torch.cat(
-            [(self.kept if f is kept else Problem(f).solve()).held_out() for f in folds]
+            [(self.kept if f is kept else TrainingSet(f).solve()).held_out() for f in folds]
         )
 
     @cached_property
@@ -86,8 +86,8 @@ class Baseline:
         return torch.cat(by_fold)
 
     @cached_property
-    def _kept_problem(self) -> "Problem":
-        return Problem(self.split.kept)
+    def _kept_problem(self) -> "TrainingSet":
+        return TrainingSet(self.split.kept)
 
     @property
     def _is_tuned(self) -> bool:
@@ -102,7 +102,7 @@ class Baseline:
 
     def _path(self, jury: Jury) -> Iterator[Tensor]:
         """Held-out predictions for one ridge after another, until they are clearly past help."""
-        problems, losses = [Problem(fold) for fold in self.split.folds], []
+        problems, losses = [TrainingSet(fold) for fold in self.split.folds], []
         for ridge in RIDGES:
             predictions = torch.cat([problem.held_out(ridge) for problem in problems])
             yield predictions
@@ -112,7 +112,7 @@ class Baseline:
                 return
 
 
-class Problem:
+class TrainingSet:
     """One fold's training rows, as the baseline sees them."""
 
     def __init__(self, fold: Fold) -> None:

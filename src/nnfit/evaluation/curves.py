@@ -11,7 +11,7 @@ from nnfit.data.folds import Fold, Split
 from nnfit.data.samples import sample_of
 from nnfit.evaluation.blending import Jury, select
 from nnfit.networks.curves import Curve, Cycles, Exponentials, Polynomial, Separable
-from nnfit.networks.fitting import Sample
+from nnfit.networks.fitting import TrainingSample
 from nnfit.objectives.scores import decode
 from nnfit.recipe import Architecture
 from nnfit.spec import Spec
@@ -48,7 +48,7 @@ def best_curve(split: Split) -> tuple[FittedCurve, Tensor] | None:
     return fits[split.kept][names[best]], held_out
 
 
-def _curves(sample: Sample, spec: Spec) -> Iterator[tuple[str, FittedCurve]]:
+def _curves(sample: TrainingSample, spec: Spec) -> Iterator[tuple[str, FittedCurve]]:
     """Each candidate that the sample has enough distinct points for, the simplest first."""
     points, numbers = _points(sample.x), sample.x.shape[1]
     for degree in range(2, MOST_DEGREE + 2 - numbers):
@@ -71,7 +71,7 @@ def _points(x: Tensor) -> int:
     return len(wide) + 1 if is_clustered else len(x.unique(dim=0))
 
 
-def _rates(kind: type[Separable], sample: Sample, points: int) -> Tensor | None:
+def _rates(kind: type[Separable], sample: TrainingSample, points: int) -> Tensor | None:
     """Of as many components as the Bayesian information criterion supports."""
     most = (points // POINTS_PER_PARAMETER - 1 - kind.trend) // (kind.each + 1)
     best, lowest, rows = None, math.inf, len(sample.x)

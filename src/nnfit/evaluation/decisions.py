@@ -32,10 +32,10 @@ def choose(probabilities: Tensor, threshold: Threshold | None) -> Tensor:
     return _above(probabilities, threshold.label, least)
 
 
-def check(goal: config.Threshold, split: Split) -> None:
+def check(goal: config.ThresholdConfig, split: Split) -> None:
     """Refuse, before training, a goal that these rows cannot be used for."""
     dataset = split.kept.dataset
-    if goal == config.Threshold():
+    if goal == config.ThresholdConfig():
         return
     if not (classes := [label for target in dataset.targets for label in target.classes]):
         raise UserError("A threshold decides between classes, and the target is a quantity.")
@@ -56,11 +56,11 @@ def check(goal: config.Threshold, split: Split) -> None:
             )
 
 
-def is_stated(goal: config.Threshold) -> bool:
+def is_stated(goal: config.ThresholdConfig) -> bool:
     return bool(goal.recall or goal.precision or goal.cost)
 
 
-def sought(goal: config.Threshold, target: Target, labels: Tensor) -> int | None:
+def sought(goal: config.ThresholdConfig, target: Target, labels: Tensor) -> int | None:
     """The class that is looked for. Of more than two, there is one only if the user wants one."""
     if (named := _named(goal, target)) is not None:
         return named
@@ -79,7 +79,7 @@ def fit_threshold(
     labels: Tensor,
     target: Target,
     label: int,
-    goal: config.Threshold,
+    goal: config.ThresholdConfig,
     parts: Parts,
 ) -> tuple[Threshold, Tensor]:
     """The threshold that meets `goal`, and each row's class by the other parts' threshold."""
@@ -141,7 +141,7 @@ def _above(probabilities: Tensor, label: int, least: Tensor) -> Tensor:
     return other.masked_fill(probabilities[:, label] >= least, label)
 
 
-def _named(goal: config.Threshold, target: Target) -> int | None:
+def _named(goal: config.ThresholdConfig, target: Target) -> int | None:
     """Hydra reads `true` and `1.0` as values, whichever way the table spells them."""
     if goal.label is None:
         return None

@@ -24,7 +24,7 @@ MORE_MISSES = 0.05  # of all rows
 CLEAR, STARK = 2.6, 3.4
 
 
-class Errors(Struct, frozen=True):
+class TargetErrors(Struct, frozen=True):
     """How a model did on one target."""
 
     loss: Estimate  # squared error, or log loss
@@ -104,7 +104,7 @@ class Claim(Struct, frozen=True):
     """How a model did on its held-out rows. It is stored with the model."""
 
     scores: Scores
-    errors: list[Errors]  # for each target
+    errors: list[TargetErrors]  # for each target
 
     def at_level(self, level: float, spec: Spec) -> "Claim":
         """An interval claims its level, whatever share of the held-out rows it held."""

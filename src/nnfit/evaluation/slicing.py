@@ -36,7 +36,7 @@ class Slicing(NamedTuple):
     rows: dict[str, Tensor]  # by each slice's name
 
 
-class Ties(NamedTuple):
+class Dependence(NamedTuple):
     """What may make some rows' errors alike."""
 
     order: Tensor  # the rows that have any weight: by time, or else as in the file

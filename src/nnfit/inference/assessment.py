@@ -9,7 +9,7 @@ from nnfit import config
 from nnfit.data.folds import Split, spread
 from nnfit.evaluation.crossfit import Parts
 from nnfit.evaluation.decisions import Threshold, fit_threshold, is_stated, rarest, sought
-from nnfit.evaluation.drift import Claim, Errors
+from nnfit.evaluation.drift import Claim, TargetErrors
 from nnfit.evaluation.intervals import fit_interval
 from nnfit.evaluation.temperature import fit_temperature
 from nnfit.inference.model import Model
@@ -20,11 +20,11 @@ from nnfit.record import Bin, Detection, Outcome
 PLOTTED = 1_000  # rows
 CORNERS = 100  # of a curve
 FEWEST_IN_A_BIN = 10
-NO_GOAL = config.Threshold()
+NO_GOAL = config.ThresholdConfig()
 
 
 def calibrate_(
-    model: Model, split: Split, held_out: Tensor | None, goal: config.Threshold = NO_GOAL
+    model: Model, split: Split, held_out: Tensor | None, goal: config.ThresholdConfig = NO_GOAL
 ) -> Answers | None:
     """Give `model` its temperature, intervals, thresholds and claim, from held-out predictions.
 
@@ -57,7 +57,7 @@ def calibrate_(
     answers = Answers(held_out, lower, upper, choice, torch.zeros(len(held), dtype=torch.bool))
     scores = model.score(answers, targets, weights)
     if math.isfinite(scores["loss"]):  # JSON has no other numbers
-        model.claim = Claim(scores, Errors.of(answers, targets, spec, parts.sample))
+        model.claim = Claim(scores, TargetErrors.of(answers, targets, spec, parts.sample))
     return answers
 
 

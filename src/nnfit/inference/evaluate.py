@@ -13,10 +13,10 @@ from torch import Tensor
 from nnfit.data.labelled import Labelled
 from nnfit.errors import UserError
 from nnfit.evaluation.crossfit import Sample
-from nnfit.evaluation.drift import CLEAR, STARK, TOLERANCE, Claim, Errors
+from nnfit.evaluation.drift import CLEAR, STARK, TOLERANCE, Claim, TargetErrors
 from nnfit.evaluation.gain import is_clearly_lower
 from nnfit.evaluation.results import Breakdown, Checkup, Evaluation, Rival, Slice
-from nnfit.evaluation.slicing import Slicing, Ties, telling_groups
+from nnfit.evaluation.slicing import Dependence, Slicing, telling_groups
 from nnfit.inference.assessment import outcomes
 from nnfit.inference.model import Model
 from nnfit.objectives.scores import Answers, mean, row_losses
@@ -34,7 +34,7 @@ class Trial:
     run: Path
     model: Model
     data: Labelled
-    ties: Ties
+    ties: Dependence
     level: float
 
     @cached_property
@@ -97,11 +97,11 @@ class _Scored:
         return Sample.of(self.trial.ties.units(self.rows), self.weights)
 
     @cached_property
-    def errors(self) -> list[Errors]:
+    def errors(self) -> list[TargetErrors]:
         """Of the rows that are not wild."""
         if (is_wild := self.trial.is_wild[self.rows]).any() and not is_wild.all():
             return _Scored(self.trial, self.rows[~is_wild]).errors
-        return Errors.of(self.answers, self.targets, self.trial.model.spec, self.sample)
+        return TargetErrors.of(self.answers, self.targets, self.trial.model.spec, self.sample)
 
     def worse(self, certainty: float | None) -> list[int]:
         """The targets with larger errors than claimed; with no `certainty`, even by chance."""
@@ -212,7 +212,7 @@ def _recorded_claim(run: Path) -> Claim | None:
         return None
     spec, scores = record.spec, record.metrics.val
     errors = [
-        Errors.of_scores(
+        TargetErrors.of_scores(
             scores_of(scores, spec, target), len(o.actual) or sum(map(sum, o.confusion))
         )
         for target, o in zip(spec.targets, record.outcomes, strict=True)

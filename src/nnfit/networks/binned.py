@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nnfit.networks.fitting import Sample
+from nnfit.networks.fitting import TrainingSample
 from nnfit.networks.layers import hidden_layers
 from nnfit.recipe import Architecture
 from nnfit.spec import Spec, Tabular
@@ -194,7 +194,7 @@ class Link(nn.Module):
             grown = grown.detach() + (x - x.detach())
         return torch.where(self.size == 0, x, self.size * grown) + self.shift
 
-    def fit_(self, sample: Sample) -> None:
+    def fit_(self, sample: TrainingSample) -> None:
         columns = zip(self.spec.targets, self.spec.slices, sample.y.T, sample.zero, strict=True)
         for target, at, y, zero in columns:
             if target.classes:
@@ -232,7 +232,7 @@ class Binned(nn.Sequential):
         super().__init__(OrderedDict(bins=bins, **hidden, output_linear=output, link=Link(spec)))
         self.register_buffer("strength", torch.tensor(0.0))
 
-    def fit_(self, sample: Sample) -> None:
+    def fit_(self, sample: TrainingSample) -> None:
         self.bins.fit_(sample.x)
         self._scaled.groups = self.bins.sources()
         self.link.fit_(sample)

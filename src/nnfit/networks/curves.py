@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from nnfit.errors import UserError
-from nnfit.networks.fitting import Sample
+from nnfit.networks.fitting import TrainingSample
 from nnfit.recipe import Architecture
 from nnfit.spec import Spec, Tabular
 
@@ -51,7 +51,7 @@ class Curve(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.output_linear(self.terms((x - self.middle) / self.half_range))
 
-    def fit_(self, sample: Sample) -> None:
+    def fit_(self, sample: TrainingSample) -> None:
         middle, half_range = _span(sample.x)
         self.middle.copy_(middle)
         self.half_range.copy_(half_range)
@@ -123,7 +123,7 @@ class Separable(Curve):
     def terms(self, u: Tensor) -> Tensor:
         return self._terms(u, self.rates)
 
-    def fit_(self, sample: Sample, rates: Tensor | None = None) -> None:
+    def fit_(self, sample: TrainingSample, rates: Tensor | None = None) -> None:
         if rates is None:
             found = zip(self.rates, self.search(sample), strict=False)
             rates = [rates for _, (rates, _) in found][-1]
@@ -131,7 +131,7 @@ class Separable(Curve):
         super().fit_(sample)
 
     @classmethod
-    def search(cls, sample: Sample) -> Iterator[tuple[Tensor, float]]:
+    def search(cls, sample: TrainingSample) -> Iterator[tuple[Tensor, float]]:
         """The best rates for one component, for two, and so on, each with its squared error."""
         middle, half_range = _span(sample.x.double())
         u, root = (sample.x - middle) / half_range, sample.weights.double().sqrt()
@@ -148,7 +148,7 @@ class Separable(Curve):
 
     @classmethod
     def _refine(
-        cls, u: Tensor, rates: Tensor, limit: Tensor, sample: Sample
+        cls, u: Tensor, rates: Tensor, limit: Tensor, sample: TrainingSample
     ) -> tuple[Tensor, Solved]:
         """Damped Gauss-Newton steps, with Kaufman's (1975) Jacobian."""
         solved, damping = _solve(cls._terms(u, rates), sample), 1e-4
@@ -218,7 +218,7 @@ def _span(x: Tensor) -> tuple[Tensor, Tensor]:
     return (low + high) / 2, ((high - low) / 2).where(high > low, 1)
 
 
-def _solve(terms: Tensor, sample: Sample) -> Solved:
+def _solve(terms: Tensor, sample: TrainingSample) -> Solved:
     """Weighted least squares. Directions that the terms hardly span are left out."""
     root = sample.weights.double().sqrt()[:, None]
     design, y = nn.functional.pad(terms, (1, 0), value=1.0) * root, sample.y * root

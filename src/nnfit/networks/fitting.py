@@ -1,6 +1,6 @@
 """What a network may be told of its training rows before it trains.
 
-A network that has a method `fit_(sample)` is handed a `Sample` of its own fold's rows, and keeps
+A network that has a method `fit_(sample)` is handed a `TrainingSample` of its fold, and keeps
 what it learns from them, such as quantiles, in buffers. One that has a method `penalty()` has that
 number added to its training loss.
 """
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 
-class Sample(NamedTuple):
+class TrainingSample(NamedTuple):
     """Training rows, scaled as the network will meet them."""
 
     x: Tensor  # (N, D)

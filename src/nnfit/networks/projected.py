@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nnfit.networks.dense import flattening
-from nnfit.networks.fitting import Sample
+from nnfit.networks.fitting import TrainingSample
 from nnfit.networks.layers import hidden_layers
 from nnfit.recipe import Architecture
 from nnfit.spec import Spec
@@ -49,5 +49,5 @@ class Projected(nn.Sequential):
         layers["output_linear"] = nn.Linear(design.widths[-1], spec.out_features)
         super().__init__(OrderedDict(layers))
 
-    def fit_(self, sample: Sample) -> None:
+    def fit_(self, sample: TrainingSample) -> None:
         self.components.fit_(getattr(self, "one_hot", nn.Identity())(sample.x))

@@ -18,7 +18,7 @@ MOST_BEND = 0.75  # of a step's length; a larger correction is not to be trusted
 POOLING = 0.1  # parameters' worth of belief that a group's weights are as large as the others
 
 
-class Problem(Protocol):
+class LeastSquares(Protocol):
     """K least-squares problems in theta (K, P), with residuals r and their Jacobian J."""
 
     groups: Tensor  # (P, G), one-hot: parameters that share a decay
@@ -38,7 +38,7 @@ class Problem(Protocol):
 class LevenbergMarquardt:
     """Updates `theta` in place. A member whose `fixed_decay` (K,) is above 0 keeps that decay."""
 
-    def __init__(self, theta: Tensor, problem: Problem, fixed_decay: Tensor) -> None:
+    def __init__(self, theta: Tensor, problem: LeastSquares, fixed_decay: Tensor) -> None:
         self.theta, self.problem, self.tuned = theta, problem, fixed_decay == 0
         decay = fixed_decay.where(~self.tuned, 1.0 if problem.noise_is_known else 0.01)
         self.decay = decay[:, None].expand_as(theta).clone()

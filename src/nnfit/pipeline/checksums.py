@@ -19,9 +19,12 @@ _fields = cache(structs.fields)
 
 def checksums(composed: Composed, plan: Plan) -> dict[str, str]:
     """Under the names that a `Launch` keeps them by."""
-    settings = [structs.replace(composed.as_typed, resume=None), *(job.recipe for job in plan.jobs)]
-    crc = zlib.crc32(msgspec.json.encode(values(settings), order="sorted"), plan.study.split.crc)
-    return {"data": plan.study.checksum, "settings": f"{crc:08x}", "origin": plan.origin}
+    settings = [
+        structs.replace(composed.as_typed, resume=None),
+        *(ensemble.recipe for ensemble in plan.ensembles),
+    ]
+    crc = zlib.crc32(msgspec.json.encode(values(settings), order="sorted"), plan.problem.split.crc)
+    return {"data": plan.problem.checksum, "settings": f"{crc:08x}", "origin": plan.origin}
 
 
 def values(item: Any) -> Any:
@@ -50,7 +53,7 @@ def check_unchanged(folder: Path, composed: Composed, plan: Plan) -> bool:
     if not launch.data:  # it was stopped before it had read its rows
         return True
     if launch.format == 1:
-        same_data = launch.data == format1.data_checksum(plan.study.given)
+        same_data = launch.data == format1.data_checksum(plan.problem.given)
         same_settings = format1.has_same_settings(folder, _given(composed.tree))
         fits = same_data and same_settings and format1.has_same_jobs(folder, launch, plan)
         same_data |= format1.is_older_than(folder, plan.config.data)  # then only read otherwise

@@ -18,7 +18,7 @@ from nnfit.config import Config
 from nnfit.data.codes import CodeScaler
 from nnfit.data.dataset import Dataset, Encoder
 from nnfit.errors import UserError
-from nnfit.evaluation.study import Seen
+from nnfit.evaluation.problem import Seen
 from nnfit.inference.model import Model, Part
 from nnfit.pipeline.lineage import read_trained_on, were_trained_on
 from nnfit.recipe import Architecture

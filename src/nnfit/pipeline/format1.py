@@ -60,20 +60,20 @@ def has_same_settings(folder: Path, tree: Tree) -> bool:
 
 def has_same_jobs(folder: Path, launch: Launch, plan: Plan) -> bool:
     """Whether the settings still lead to the recipes and the folds that they led to then."""
-    recipes = ", ".join(_spelled(job.recipe) for job in plan.jobs)
+    recipes = ", ".join(_spelled(ensemble.recipe) for ensemble in plan.ensembles)
     text = f"[{_stored_tree(folder)!r}, [{recipes}]]"
     return launch.settings == f"{zlib.crc32(text.encode()):08x}" and _has_same_folds(plan)
 
 
 def _has_same_folds(plan: Plan) -> bool:
     """Format 1 took the rows as they came, and cross-validated only tables unless asked to."""
-    study, options = plan.study, plan.config.validation
-    used, given = study.dataset, study.given
+    problem, options = plan.problem, plan.config.validation
+    used, given = problem.dataset, problem.given
     if used.encoder != given.encoder or len(used.rows) != len(given.rows):
         return False
     if options.name == "auto" and not used.spec.inputs.is_light:
         options = msgspec.structs.replace(options, name="holdout")
-    return split(study.given, options).crc == study.split.crc
+    return split(problem.given, options).crc == problem.split.crc
 
 
 def _spelled(recipe: Recipe, kind: str = "Recipe") -> str:

@@ -58,7 +58,7 @@ def fit_in_memory(frame: DataFrame, target: Targets, overrides: Sequence[str] = 
 
     composed, _, dataset = _prepared(frame, target, overrides)
     plan = Planner(dataset).plan(composed.config)
-    books = [Logbook(job) for job in plan.jobs]
+    books = [Logbook(ensemble) for ensemble in plan.ensembles]
     with TemporaryDirectory() as scratch:
         train(plan, books, Path(scratch))
     return conclude(plan, books, command="")

@@ -21,9 +21,10 @@ def of_config(overrides: Sequence[str]) -> str:
     from nnfit.config.composing import compose
     from nnfit.pipeline.plan import Planner
 
-    jobs = Planner().plan(compose(overrides)[0].config).jobs
+    ensembles = Planner().plan(compose(overrides)[0].config).ensembles
     return "\n\n".join(
-        _describe(job.network(job.seed), job.recipe.architecture, job.spec, "") for job in jobs
+        _describe(ensemble.network(ensemble.seed), ensemble.recipe.architecture, ensemble.spec, "")
+        for ensemble in ensembles
     )
 
 

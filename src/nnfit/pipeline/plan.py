@@ -1,4 +1,4 @@
-"""From a checked config to jobs that are ready to train. Whatever cannot work is refused here."""
+"""From a checked config to ensembles ready to train. Whatever cannot work is refused here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -7,18 +7,18 @@ import msgspec
 import torch
 
 from nnfit.choices import is_code
-from nnfit.config import Config, Data, Threshold
+from nnfit.config import Config, Data, ThresholdConfig
 from nnfit.data import sources
 from nnfit.data.dataset import Dataset
 from nnfit.diagnostics.wiring import slips
 from nnfit.engines.cuda import cuda_works
 from nnfit.engines.ddp import team
-from nnfit.engines.job import Hardware, Job
+from nnfit.engines.ensemble import Ensemble, Hardware
 from nnfit.engines.stacked import missing_api
 from nnfit.engines.stacked.stacks import obstacle
 from nnfit.errors import UserError
 from nnfit.evaluation import decisions
-from nnfit.evaluation.study import Study
+from nnfit.evaluation.problem import Problem
 from nnfit.instantiate import blaming
 from nnfit.networks.layers import activation
 from nnfit.optim.optimizers import torch_optimizer
@@ -42,25 +42,25 @@ GPU_FROM_ROWS = 50_000  # a smaller table trains faster on the CPU
 @dataclass(frozen=True, eq=False)
 class Plan:
     config: Config
-    study: Study
-    jobs: list[Job]
+    problem: Problem
+    ensembles: list[Ensemble]
     engine: str
     reason: str  # for the engine
-    origin: str = ""  # a checksum of the model that the jobs start from
+    origin: str = ""  # a checksum of the model that the ensembles start from
 
     @property
-    def threshold(self) -> Threshold:
+    def threshold(self) -> ThresholdConfig:
         return self.config.threshold
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong with the user's network, though it can train."""
-        found = slips(self.jobs[0].recipe.architecture, self.study.split.kept)
+        found = slips(self.ensembles[0].recipe.architecture, self.problem.split.kept)
         return [f"Warning: {slip.kind}. {slip.evidence}" for slip in found]
 
     @property
     def may_choose_line(self) -> bool:
-        source = sources.source_of(self.study.dataset.encoder)
+        source = sources.source_of(self.problem.dataset.encoder)
         return source.offers_line and leaves_the_choice(self.config)
 
 
@@ -69,10 +69,10 @@ class Planner:
     """Reads each data set once, however many configs name it."""
 
     dataset: Dataset | None = None  # stands in for the one that a config names
-    remote: bool = False  # the jobs train on other machines, which check their own devices
+    remote: bool = False  # the ensembles train on other machines, which check their own devices
     _sources: dict[str, sources.Source] = field(default_factory=dict)
     _datasets: dict[bytes, Dataset] = field(default_factory=dict)
-    _studies: dict[bytes, Study] = field(default_factory=dict)
+    _problems: dict[bytes, Problem] = field(default_factory=dict)
 
     def plan(self, config: Config) -> Plan:
         if not self.remote:
@@ -84,42 +84,46 @@ class Planner:
             config = msgspec.structs.replace(
                 config, data=source.continued(config.data, earlier.encoder)
             )
-        study = self._study(config)
-        hardware, adapt_ = _hardware(config, study.dataset), adaptation(config, study.dataset)
+        problem = self._problem(config)
+        hardware, adapt_ = _hardware(config, problem.dataset), adaptation(config, problem.dataset)
         if earlier and earlier.is_double and config.trainer.precision == "auto":
             hardware = replace(hardware, dtype=torch.float64, bf16=False)
-        recipes = recipes_for(config, study.dataset, source, earlier and earlier.design)
+        recipes = recipes_for(config, problem.dataset, source, earlier and earlier.design)
         seed, record = config.seed, config.trainer.record
-        has_rival = source.offers_line and leaves_the_choice(config) and study.split.folds
-        rival = study.baseline.held_out if has_rival else None
-        jobs = [Job(r, study.split, seed, hardware, record, adapt_, rival) for r in recipes]
-        if not study.split.folds:
-            jobs = jobs[:1]  # with no held-out rows there is nothing to choose by
-        decisions.check(config.threshold, study.split)
-        for job in jobs:
-            _check(job)
+        has_rival = source.offers_line and leaves_the_choice(config) and problem.split.folds
+        rival = problem.baseline.held_out if has_rival else None
+        ensembles = [
+            Ensemble(r, problem.split, seed, hardware, record, adapt_, rival) for r in recipes
+        ]
+        if not problem.split.folds:
+            ensembles = ensembles[:1]  # with no held-out rows there is nothing to choose by
+        decisions.check(config.threshold, problem.split)
+        for ensemble in ensembles:
+            _check(ensemble)
         if not self.remote:
             team.check(hardware)
-        return Plan(config, study, jobs, *_engine(config, jobs), origin_checksum(config))
+        return Plan(
+            config, problem, ensembles, *_engine(config, ensembles), origin_checksum(config)
+        )
 
     def _source(self, options: Data) -> sources.Source:
         if options.name not in self._sources:
             self._sources[options.name] = sources.chosen_source(options)
         return self._sources[options.name]
 
-    def _study(self, config: Config) -> Study:
+    def _problem(self, config: Config) -> Problem:
         rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))
         if rows not in self._datasets:
             self._datasets[rows] = self.dataset or sources.load(
                 config.data, self._source(config.data)
             )
         key = rows + msgspec.json.encode([config.validation, config.model.start_from])
-        if key not in self._studies:
+        if key not in self._problems:
             dataset = in_earlier_terms(self._datasets[rows], config)
-            self._studies[key] = Study.of(
+            self._problems[key] = Problem.of(
                 dataset, config.data, config.validation, seen_before(config)
             )
-        return self._studies[key]
+        return self._problems[key]
 
 
 def hardware_is_there(config: Config) -> None:
@@ -157,40 +161,40 @@ def _hardware(config: Config, dataset: Dataset) -> Hardware:
     )
 
 
-def _check(job: Job) -> None:
-    recipe, parameters = job.recipe, job.size.parameters
+def _check(ensemble: Ensemble) -> None:
+    recipe, parameters = ensemble.recipe, ensemble.size.parameters
     is_lm = recipe.optimizer.is_marquardt
     if parameters > (limit := MOST_LM_PARAMETERS if is_lm else MOST_PARAMETERS):
         raise UserError(
             f"The network would have {parameters:,} parameters, and optimizer="
             f"{recipe.optimizer.name} takes up to {limit:,}. Lower model.width or model.depth."
         )
-    if len(job.members) > MOST_NETWORKS:
+    if len(ensemble.members) > MOST_NETWORKS:
         raise UserError(
-            f"Folds times model.replicas make {len(job.members):,} networks; the limit is "
+            f"Folds times model.replicas make {len(ensemble.members):,} networks; the limit is "
             f"{MOST_NETWORKS:,}. Lower model.replicas or use validation=kfold."
         )
-    if recipe.patience and not job.split.folds:
+    if recipe.patience and not ensemble.split.folds:
         raise UserError("trainer.patience needs held-out rows, and validation=none has none.")
-    fewest = min(len(member.fold.train) for member in job.members) // job.steps_per_epoch
+    fewest = min(len(member.fold.train) for member in ensemble.members) // ensemble.steps_per_epoch
     if recipe.architecture.norm == "batch" and fewest < 2:
         raise UserError(
             f"model.norm=batch needs two rows in every batch, and data.batch_size="
             f"{recipe.batch_size} leaves some with one. Raise it, or use model.norm=layer."
         )
-    if job.dtype == torch.float64 and job.hardware.accelerator == "mps":
+    if ensemble.dtype == torch.float64 and ensemble.hardware.accelerator == "mps":
         raise UserError(
             "accelerator=mps has no float64, which this run needs. Use accelerator=cpu."
         )
-    job.frozen()  # building a network checks model.start_from and model.freeze
-    job.objective.is_plain  # noqa: B018 (this checks the loss against the targets)
-    slips(recipe.architecture, job.split.kept)  # refuses a network that cannot train
-    _try_out(job)
+    ensemble.frozen()  # building a network checks model.start_from and model.freeze
+    ensemble.objective.is_plain  # noqa: B018 (this checks the loss against the targets)
+    slips(recipe.architecture, ensemble.split.kept)  # refuses a network that cannot train
+    _try_out(ensemble)
 
 
-def _try_out(job: Job) -> None:
+def _try_out(ensemble: Ensemble) -> None:
     """Meet any mistake in the user's activation, optimizer or scheduler before training does."""
-    recipe, x = job.recipe, torch.ones(2, 4)
+    recipe, x = ensemble.recipe, torch.ones(2, 4)
     if is_code(name := recipe.architecture.activation):
         with torch.random.fork_rng(devices=[]), blaming(name, "failed on a batch"):
             if activation(name)(x).shape != x.shape:
@@ -200,14 +204,14 @@ def _try_out(job: Job) -> None:
             return  # which `_engine` refuses
         optimizer = torch_optimizer([x.requires_grad_()], recipe.optimizer)
         if is_code(recipe.schedule):
-            torch_scheduler(optimizer, recipe.schedule, recipe.max_epochs, job.steps)
+            torch_scheduler(optimizer, recipe.schedule, recipe.max_epochs, ensemble.steps)
 
 
-def _engine(config: Config, jobs: list[Job]) -> tuple[str, str]:
-    blocked = needs_trainer(config) or next(filter(None, map(obstacle, jobs)), None)
+def _engine(config: Config, ensembles: list[Ensemble]) -> tuple[str, str]:
+    blocked = needs_trainer(config) or next(filter(None, map(obstacle, ensembles)), None)
     if not blocked and config.engine != "standard" and (lack := missing_api()):
         blocked = f"this version of torch lacks what stacking needs ({lack})"
-    needs_stack = any(job.recipe.optimizer.is_marquardt for job in jobs)
+    needs_stack = any(ensemble.recipe.optimizer.is_marquardt for ensemble in ensembles)
     if needs_stack and (blocked or config.engine == "standard"):
         why = blocked or "engine=standard was asked for"
         raise UserError(f"optimizer=lm runs only on the stacked engine, but {why}.")
@@ -217,7 +221,7 @@ def _engine(config: Config, jobs: list[Job]) -> tuple[str, str]:
         return config.engine, "it was asked for"
     if blocked:
         return "standard", blocked
-    count = sum(len(job.members) for job in jobs)
+    count = sum(len(ensemble.members) for ensemble in ensembles)
     if count == 1:
         return "stacked", "a small dense network runs fastest as one traced step"
     return "stacked", f"its {count} small dense networks can train side by side"

@@ -53,9 +53,9 @@ class Run:
         for name in (files.METRICS, files.REPORT):  # of an attempt that was cut short
             (self.folder / name).unlink(missing_ok=True)
         self._events = RunEvents(self.folder)
-        self.books = [Logbook(job) for job in self.plan.jobs]
+        self.books = [Logbook(job) for job in self.plan.ensembles]
         self.books[-1].on_reading = self._events.follow
-        recipes = (f"Recipe: {as_text(job.recipe)}" for job in self.plan.jobs)
+        recipes = (f"Recipe: {as_text(job.recipe)}" for job in self.plan.ensembles)
         self.log(
             self.command,
             f"Engine: {self.plan.engine}, because {self.plan.reason}.",
@@ -71,13 +71,13 @@ class Run:
 
     def finish(self, illustrated: bool) -> Result:
         result = conclude(self.plan, self.books, self.command, explains=illustrated)
-        record, study = result.record, self.plan.study
+        record, problem = result.record, self.plan.problem
         if result.model:
             result.model.save(self.folder)
-            save_trained_on(self.folder, study.trained_on, inherited_rows(self.plan.config))
+            save_trained_on(self.folder, problem.trained_on, inherited_rows(self.plan.config))
             if isinstance(record.spec.inputs, Pairs):
                 earlier = self.plan.config.model.start_from
-                save_rated(study.dataset.rows.inputs, self.folder, earlier)
+                save_rated(problem.dataset.rows.inputs, self.folder, earlier)
         files.write_record(self.folder, record)
         self._events.finish(self.plan, result, self.swept)
         if illustrated:

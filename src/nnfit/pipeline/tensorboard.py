@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from nnfit.engines.job import Job
+from nnfit.engines.ensemble import Ensemble
 from nnfit.engines.logbook import Logbook
 from nnfit.pipeline.plan import Plan
 from nnfit.pipeline.results import Result
@@ -39,18 +39,18 @@ class RunEvents:
         self._start()
 
     def follow(self, book: Logbook) -> None:
-        """Called as a job trains. A short run is written only once, at its end."""
+        """Called as an ensemble trains. A short run is written only once, at its end."""
         if time.monotonic() - self._flushed_at >= FLUSH_SECONDS:
             self._catch_up(book)
             self._log.flush()
             self._flushed_at = time.monotonic()
 
     def finish(self, plan: Plan, result: Result, swept: Mapping[str, str]) -> None:
-        if len(plan.jobs) > 1:  # what was followed may not be the recipe that was chosen
+        if len(plan.ensembles) > 1:  # what was followed may not be the recipe that was chosen
             self._start()
         self._catch_up(result.book)
         log, metrics, step = self._log, result.record.metrics, result.record.history.steps[-1]
-        if graph := network_graph(result.book.job):
+        if graph := network_graph(result.book.ensemble):
             log.graph(graph)
         settings = {key: _typed(text) for key, text in swept.items()} | _settings(
             plan, result.record
@@ -112,16 +112,16 @@ def _as_markdown(record: Record) -> str:
     return "\n".join(f"    {part}" for line in lines for part in line.splitlines() or [""])
 
 
-def network_graph(job: Job) -> GraphDef | None:
+def network_graph(ensemble: Ensemble) -> GraphDef | None:
     """Traced once for each architecture. A network that cannot be traced goes without."""
-    key = job.recipe.architecture, job.spec
+    key = ensemble.recipe.architecture, ensemble.spec
     if key not in _graphs:
-        x = job.split.kept.inputs(job.sample()[:2], job.dtype)
+        x = ensemble.split.kept.inputs(ensemble.sample()[:2], ensemble.dtype)
         try:
             from torch.utils.tensorboard._pytorch_graph import graph
 
             with warnings.catch_warnings(action="ignore"), redirect_stdout(None), torch.no_grad():
-                _graphs[key] = graph(job.network(job.seed).eval(), x)[0]
+                _graphs[key] = graph(ensemble.network(ensemble.seed).eval(), x)[0]
         except (ImportError, RuntimeError):
             _graphs[key] = None
     return _graphs[key]

@@ -1,4 +1,4 @@
-"""From a plan to trained jobs, on the engine that the plan chose."""
+"""From a plan to trained ensembles, on the engine that the plan chose."""
 
 from functools import partial
 from pathlib import Path
@@ -19,9 +19,9 @@ from nnfit.runs.folder import CHECKPOINTS
 def train(
     plan: Plan, books: list[Logbook], folder: Path, report: Report = lambda _share: None
 ) -> list[str]:
-    """Fill a logbook for each job, and return the engine's notes. Checkpoints go in `folder`.
+    """Fill a logbook for each ensemble, and return the engine's notes. Checkpoints go in `folder`.
 
-    Several jobs train side by side, each in a process that leaves its result in a file.
+    Several ensembles train side by side, each in a process that leaves its result in a file.
     """
     sessions = partial(_session, plan, folder)
     if len(books) == 1:
@@ -36,11 +36,11 @@ def train(
             save_tensors(results[index], {"book": books[index].state_dict(), "notes": notes})
 
     pieces = [
-        Work(partial(fit, index), job.steps * (2e-4 + job.step_seconds))
-        for index, job in enumerate(plan.jobs)
+        Work(partial(fit, index), ensemble.steps * (2e-4 + ensemble.step_seconds))
+        for index, ensemble in enumerate(plan.ensembles)
     ]
     pieces.sort(key=lambda piece: piece.size, reverse=True)
-    spread_over(usable_cores() if plan.jobs[0].hardware.is_one_cpu else 1, pieces, report)
+    spread_over(usable_cores() if plan.ensembles[0].hardware.is_one_cpu else 1, pieces, report)
     notes = []
     for index, book in enumerate(books):
         fit(index, lambda _share: None)  # if its process died, the cause shows here
@@ -60,8 +60,8 @@ def _fit(plan: Plan, book: Logbook, session: Session) -> list[str]:
     if plan.engine == "stacked":
         from nnfit.engines.stacked.engine import fit_stacked  # which needs private parts of torch
 
-        fit_stacked([book], session, form_stacks([book.job])[0].compile)
-    elif book.job.hardware.ranks > 1:
+        fit_stacked([book], session, form_stacks([book.ensemble])[0].compile)
+    elif book.ensemble.hardware.ranks > 1:
         fit_distributed(book, session)
     else:
         fit_standard(book, session)

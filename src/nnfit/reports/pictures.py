@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from nnfit.record import Curve, Outcome, Record
+from nnfit.record import CurvePlot, Outcome, Record
 from nnfit.reports.figures import png, styled_figure
 from nnfit.reports.palette import BLUE, GREY, INK, ORANGE
 from nnfit.reports.scores import judged_rows
@@ -38,7 +38,7 @@ def fit_picture(record: Record) -> bytes:
         return png(figure)
 
 
-def draw_curve(axes: Axes, curve: Curve, target_name: str, baseline_name: str) -> None:
+def draw_curve(axes: Axes, curve: CurvePlot, target_name: str, baseline_name: str) -> None:
     if curve.lower:
         band = curve.grid, curve.lower, curve.upper
         axes.fill_between(*band, color=BLUE, alpha=0.14, linewidth=0, label="90% interval")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from nnfit.record import Curve, History, Record
+from nnfit.record import CurvePlot, History, Record
 from nnfit.reports.charts import Mark, band, heatmap, plot, points
 from nnfit.reports.explanation import explanation_panels
 from nnfit.reports.outcomes import outcome_panels
@@ -51,7 +51,7 @@ def _fit_panels(record: Record) -> Iterator[Panel]:
     yield from outcome_panels(record.spec, record.outcomes, judged_rows(record))
 
 
-def _curve(curve: Curve, target: Target, baseline_name: str) -> Panel:
+def _curve(curve: CurvePlot, target: Target, baseline_name: str) -> Panel:
     marks = [
         Mark("line", curve.grid, curve.network, BLUE, "network"),
         points(curve.x, curve.y, INK),

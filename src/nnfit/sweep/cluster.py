@@ -36,7 +36,7 @@ class Cluster:
         self.running: dict[Job, Share] = {}
 
     def execute(self, tasks: Sequence[Task], report: Report) -> None:
-        if any(task.runs[0].plan.jobs[0].hardware.num_nodes > 1 for task in tasks):
+        if any(task.runs[0].plan.ensembles[0].hardware.num_nodes > 1 for task in tasks):
             raise UserError("A sweep's worker has one node, so trainer.num_nodes must be 1.")
         try:
             for hand in dealt(tasks, self.workers):

@@ -23,7 +23,7 @@ class Cores:
 
     def execute(self, tasks: Sequence[Task], report: Report) -> None:
         # CUDA does not survive a fork, and a run on several devices starts its own processes.
-        forks = all(task.runs[0].plan.jobs[0].hardware.is_one_cpu for task in tasks)
+        forks = all(task.runs[0].plan.ensembles[0].hardware.is_one_cpu for task in tasks)
         if forks and tasks:
             _warm_up(tasks[0].runs[0].plan)
         pieces = [Work(task.execute, len(task.runs), partial(_died, task)) for task in tasks]
@@ -35,8 +35,8 @@ def _warm_up(plan: Plan) -> None:
     import_module("torch.utils.tensorboard")
     if plan.engine == "stacked":  # small, and none of the user's code
         with threads(1):
-            network_graph(plan.jobs[0])
-            smoother_scores(plan.study)
+            network_graph(plan.ensembles[0])
+            smoother_scores(plan.problem)
 
 
 def _died(task: Task, code: int) -> None:

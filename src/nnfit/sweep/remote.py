@@ -39,7 +39,7 @@ class Unplanned(NamedTuple):
         plan = planner.plan(config)
         if plan.origin != self.checksums["origin"]:
             raise UserError("The model in model.start_from has changed since the sweep started.")
-        if plan.study.checksum != self.checksums["data"]:
+        if plan.problem.checksum != self.checksums["data"]:
             raise UserError("The worker read other data than the sweep was started on.")
         return Run(self.folder, self.composed, plan, self.swept)
 
@@ -64,7 +64,7 @@ class Ticket:
             self.fail(str(error))
             return
         # accelerator=auto may have found a GPU here, for which nothing is compiled.
-        compile = self.compile and runs[0].plan.jobs[0].hardware.is_one_cpu
+        compile = self.compile and runs[0].plan.ensembles[0].hardware.is_one_cpu
         if (task := Task(runs, self.checkpoint, compile)).unfinished():
             task.execute()
 

@@ -28,7 +28,7 @@ class Task:
     @property
     def seconds(self) -> float:
         """A rough time on one core."""
-        return seconds([job for run in self.runs for job in run.plan.jobs])
+        return seconds([job for run in self.runs for job in run.plan.ensembles])
 
     def unfinished(self) -> list[Run]:
         return [run for run in self.runs if not is_finished(run.folder)]
@@ -63,7 +63,9 @@ class Task:
             return
         from nnfit.engines.stacked.engine import fit_stacked  # which needs private parts of torch
 
-        books = [run.books[0] if run in runs else Logbook(run.plan.jobs[0]) for run in self.runs]
+        books = [
+            run.books[0] if run in runs else Logbook(run.plan.ensembles[0]) for run in self.runs
+        ]
         sound = list(runs)
 
         def tick(share: float) -> None:
@@ -82,15 +84,15 @@ class Task:
 def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Task]:
     """The longest first, so that no worker is left with a long one at the end."""
     stackable = {
-        run.plan.jobs[0]: run
+        run.plan.ensembles[0]: run
         for run in runs
-        if run.plan.engine == "stacked" and len(run.plan.jobs) == 1
+        if run.plan.engine == "stacked" and len(run.plan.ensembles) == 1
     }
-    tasks = [Task([run]) for run in runs if run.plan.jobs[0] not in stackable]
+    tasks = [Task([run]) for run in runs if run.plan.ensembles[0] not in stackable]
     if not all(job.hardware.is_one_cpu for job in stackable):
         workers = 1  # stacks on a device run one after another, so the wider the better
     for stack in form_stacks(list(stackable), workers):
-        members = [stackable[job] for job in stack.jobs]
+        members = [stackable[job] for job in stack.ensembles]
         # Named by its jobs, so that no other stack can take it for its own.
         name = zlib.crc32(repr([stack.compile, *(run.folder.name for run in members)]).encode())
         tasks.append(Task(members, checkpoints / f"{name:08x}.pt", stack.compile))

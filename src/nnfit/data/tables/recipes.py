@@ -10,7 +10,7 @@ from nnfit.data.folds import KFOLD_UP_TO, REFIT_UP_TO, TEN_FOLDS_UP_TO, spread
 from nnfit.data.recipes import clamp
 from nnfit.networks.binned import MOST_BINS
 from nnfit.networks.dense import flattening
-from nnfit.recipe import Architecture, Loss, ModelName, Optimizer, Recipe
+from nnfit.recipe import Architecture, Loss, Optimizer, Recipe
 from nnfit.spec import Spec
 
 # One Levenberg-Marquardt step costs about rows x outputs x parameters^2 multiply-adds.
@@ -63,7 +63,7 @@ def _may_be_precise(spec: Spec) -> bool:
     return flattening(spec.inputs)[1] <= NARROW_TABLE and not spec.targets[0].classes
 
 
-def preset(model: ModelName | None, optimizer: str, dataset: Dataset) -> Recipe:
+def preset(model: str | None, optimizer: str, dataset: Dataset) -> Recipe:
     """For a run in which the user chose the model, the optimizer or the network's shape."""
     spec, rows = dataset.spec, len(dataset.rows)
     model = model or ("multitask" if len(spec.targets) > 1 else "mlp")
@@ -165,7 +165,7 @@ def _in_an_ensemble(recipe: Recipe) -> Recipe:
     return replace(recipe, replicas=1, keeps_folds=True, patience=20)
 
 
-def marquardt(model: ModelName, spec: Spec, rows: int, most: int = 24) -> Recipe:
+def marquardt(model: str, spec: Spec, rows: int, most: int = 24) -> Recipe:
     features = flattening(spec.inputs)[1]
     width = clamp(_lm_width(spec, rows, features), 2, most)
     # Curves of one or two inputs are cheap to step, and often precise enough to repay many steps.
@@ -175,7 +175,7 @@ def marquardt(model: ModelName, spec: Spec, rows: int, most: int = 24) -> Recipe
     return Recipe(design, Optimizer("lm", lr=1.0), _loss(spec), max_epochs=steps, replicas=2)
 
 
-def for_model(model: ModelName, spec: Spec, rows: int) -> Recipe:
+def for_model(model: str, spec: Spec, rows: int) -> Recipe:
     """`embedded` is for rough targets, with kinks and steps. The other models are smooth."""
     batch_size = clamp(rows // 8, 32, 256) if rows < 200_000 else 1024
     epochs = clamp(round(10_000 / math.sqrt(rows)), 5, 100)

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 def fit_distributed(book: Logbook, session: Session) -> None:
     """`fit_standard`, called on rank 0."""
-    cores = max(torch.get_num_threads() // book.job.hardware.devices, 1)
+    cores = max(torch.get_num_threads() // book.ensemble.hardware.devices, 1)
     with team.leading(), threads(cores):
         fit_standard(book, session, _lead)
 
@@ -41,7 +41,7 @@ def fit_distributed(book: Logbook, session: Session) -> None:
 def _lead(progress: Progress, index: int, until: int, session: Session) -> MemberFit:
     task = progress.for_worker(index), index, until
     order = partial(_follow, task, session.trainer_options, torch.get_num_threads(), Path.cwd())
-    team.send(order, progress.book.job.hardware.ranks)
+    team.send(order, progress.book.ensemble.hardware.ranks)
     return RankFit(progress, index, until, session)
 
 
@@ -49,7 +49,7 @@ def _follow(task: tuple[Progress, int, int], options: Any, cores: int, directory
     with suppress(FileNotFoundError):
         os.chdir(directory)  # where the user's code and images that stream from disk are found
     fit = RankFit(*task, Session(trainer_options=options))
-    with fit.session.running(fit.job.hardware), threads(cores):
+    with fit.session.running(fit.ensemble.hardware), threads(cores):
         fit.run()
 
 
@@ -113,11 +113,11 @@ class RankFit(MemberFit):
     module_class, data_class = RankModule, RankData
 
     def __init__(self, progress: Progress, index: int, until: int, session: Session) -> None:
-        local_rank = dist.get_rank() % progress.book.job.hardware.devices
+        local_rank = dist.get_rank() % progress.book.ensemble.hardware.devices
         super().__init__(progress, index, until, session, local_rank)
 
     def trainer_options(self) -> dict[str, Any]:
-        is_own = self.job.recipe.architecture.source is not None
+        is_own = self.ensemble.recipe.architecture.source is not None
         return super().trainer_options() | {"strategy": Joined(find_unused_parameters=is_own)}
 
     def is_interrupted(self) -> bool:

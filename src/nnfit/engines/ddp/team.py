@@ -24,7 +24,7 @@ import torch.distributed as dist
 
 from nnfit.engines.cuda import cuda_works
 from nnfit.engines.ddp.launcher import Place, launched
-from nnfit.engines.job import Hardware
+from nnfit.engines.ensemble import Hardware
 from nnfit.errors import UserError
 
 Order = Callable[[], object]

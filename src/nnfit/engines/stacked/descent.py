@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from torch.nn.functional import embedding
 
 from nnfit.data.batches import mix
-from nnfit.engines.job import Job
+from nnfit.engines.ensemble import Ensemble
 from nnfit.engines.stacked import tables
 from nnfit.engines.stacked.compiler import Step, compiled
 from nnfit.engines.stacked.flat import FlatNetwork
@@ -31,33 +31,37 @@ TILE = 2**17  # activations of a tile, which should stay in the L2 cache
 
 
 def batch_loss(
-    job: Job, flat: FlatNetwork, named: dict[str, Tensor], rows: Tensor, key: Tensor | None = None
+    ensemble: Ensemble,
+    flat: FlatNetwork,
+    named: dict[str, Tensor],
+    rows: Tensor,
+    key: Tensor | None = None,
 ) -> Tensor:
     """One member's loss on (B, columns) rows."""
-    x, y, weights = tables.columns(rows, len(job.spec.targets))
-    loss = (job.objective(flat(named, x, key), y) * weights).sum() / weights.sum()
+    x, y, weights = tables.columns(rows, len(ensemble.spec.targets))
+    loss = (ensemble.objective(flat(named, x, key), y) * weights).sum() / weights.sum()
     return flat.penalized(loss, named)
 
 
 class Descent:
     def __init__(
         self,
-        jobs: Sequence[Job],
+        ensembles: Sequence[Ensemble],
         flat: FlatNetwork,
         theta: Tensor,
         buffers: dict[str, Tensor],
         compile: bool,
     ) -> None:
-        self.job = job = jobs[0]
-        self.flat, self.rule = flat, RULES[job.recipe.optimizer.name]
+        self.ensemble = ensemble = ensembles[0]
+        self.flat, self.rule = flat, RULES[ensemble.recipe.optimizer.name]
         self.count, self.device = len(theta), theta.device
-        self.members_last = theta.is_cpu and job.size.largest <= NARROW
+        self.members_last = theta.is_cpu and ensemble.size.largest <= NARROW
         self.tile = self._tile_size()
         # The last tile is filled up with copies of the last member, so that one graph serves all.
         order = torch.arange(math.ceil(self.count / self.tile) * self.tile).clamp(
             max=self.count - 1
         )
-        everyone = [(each.recipe, member) for each in jobs for member in each.members]
+        everyone = [(each.recipe, member) for each in ensembles for member in each.members]
         recipes, members = zip(*(everyone[index] for index in order.tolist()), strict=True)
 
         optimizers = [recipe.optimizer for recipe in recipes]
@@ -65,15 +69,17 @@ class Descent:
             [(o.lr, o.weight_decay, o.momentum, o.beta2) for o in optimizers], dtype=torch.float64
         ).T
         limits = [recipe.gradient_clip_val or math.inf for recipe in recipes]
-        self.limits = self._tiles(torch.tensor(limits, dtype=job.dtype))
+        self.limits = self._tiles(torch.tensor(limits, dtype=ensemble.dtype))
         self.seeds = torch.tensor([mix(member.seed, 0) for member in members])
-        self.shuffled = tables.Shuffled(job, members) if job.steps_per_epoch > 1 else None
+        self.shuffled = tables.Shuffled(ensemble, members) if ensemble.steps_per_epoch > 1 else None
         if self.shuffled:
             self.tables = [self.shuffled.table.to(self.device)] * len(self.limits)
         else:
-            self.tables = self._tiles(tables.training_rows(members, job.dtype))
+            self.tables = self._tiles(tables.training_rows(members, ensemble.dtype))
         self.buffers = {name: self._tiles(values[order]) for name, values in buffers.items()}
-        self.slots = self.rule.slots + bool(job.recipe.averaging)  # the average of theta is last
+        self.slots = self.rule.slots + bool(
+            ensemble.recipe.averaging
+        )  # the average of theta is last
         self.states = [
             [tile, *(torch.zeros_like(tile) for _ in range(self.slots))]
             for tile in self._tiles(theta[order])
@@ -88,7 +94,7 @@ class Descent:
     @property
     def result(self) -> Tensor:
         """A copy of the weights to score and keep: `theta`, or its moving average."""
-        slot = -1 if self.job.recipe.averaging else 0
+        slot = -1 if self.ensemble.recipe.averaging else 0
         return torch.cat([state[slot] for state in self.states])[: self.count].contiguous()
 
     @property
@@ -129,14 +135,14 @@ class Descent:
         }
         with torch.enable_grad():
             # Averaging over members would divide each one's gradient by K.
-            loss = vmap(partial(batch_loss, self.job, self.flat))(
+            loss = vmap(partial(batch_loss, self.ensemble, self.flat))(
                 named | buffers, rows, *extras
             ).sum()
         gradient = torch.cat([part.flatten(1) for part in grad(loss, list(named.values()))], dim=1)
-        if self.job.recipe.gradient_clip_val:
+        if self.ensemble.recipe.gradient_clip_val:
             gradient = clipped(gradient, limits[:, None])
         coefficients = list(factors.split(1, dim=1))
-        averaging = (slots.pop(), coefficients.pop()) if self.job.recipe.averaging else None
+        averaging = (slots.pop(), coefficients.pop()) if self.ensemble.recipe.averaging else None
         self.rule.update_(theta, gradient, *slots, *coefficients)
         if averaging:
             average, rate = averaging
@@ -146,13 +152,15 @@ class Descent:
     def _arguments(self, start: int, stop: int) -> list[tuple[list[Tensor], list[Tensor]]]:
         """For each tile: the tensors that every step takes, and those with an entry per step."""
         steps = np.arange(start, stop)
-        factor = torch.from_numpy(lr_factors(self.job.recipe.schedule, steps, self.job.steps))
+        factor = torch.from_numpy(
+            lr_factors(self.ensemble.recipe.schedule, steps, self.ensemble.steps)
+        )
         lr, *others = self.settings
         settings = Settings(torch.from_numpy(steps + 1.0)[:, None], lr * factor[:, None], *others)
-        factors = [value.to(self.job.dtype) for value in self.rule.coefficients(settings)]
-        if self.job.recipe.averaging:
-            rates = [[self.job.averaging_rate(step + 1)] for step in range(start, stop)]
-            factors.append(torch.tensor(rates, dtype=self.job.dtype))
+        factors = [value.to(self.ensemble.dtype) for value in self.rule.coefficients(settings)]
+        if self.ensemble.recipe.averaging:
+            rates = [[self.ensemble.averaging_rate(step + 1)] for step in range(start, stop)]
+            factors.append(torch.tensor(rates, dtype=self.ensemble.dtype))
         changing = [torch.stack(torch.broadcast_tensors(*factors), dim=1).mT]  # (steps, K, factors)
         if self.shuffled:
             changing.append(self.shuffled.batches(start, stop))
@@ -206,7 +214,9 @@ class Descent:
         if self.device.type != "cpu":
             return self.count
         multiple = LANES if self.members_last else 1
-        most = TILE * torch.get_num_threads() // (self.job.batch_size * self.job.size.units)
+        most = (
+            TILE * torch.get_num_threads() // (self.ensemble.batch_size * self.ensemble.size.units)
+        )
         tiles = math.ceil(self.count / max(most, multiple, torch.get_num_threads()))
         return math.ceil(self.count / tiles / multiple) * multiple
 

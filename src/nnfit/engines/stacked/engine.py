@@ -27,20 +27,20 @@ SCORED_AT_ONCE = 2**20  # activations. More would be fresh memory from the syste
 
 
 def fit_stacked(books: Sequence[Logbook], session: Session, compile: bool = False) -> None:
-    """Train the jobs of one stack, filling their logbooks."""
+    """Train the ensembles of one stack, filling their logbooks."""
     if saved := session.restore():
         for book, state in zip(books, saved["books"], strict=True):
             book.load_state_dict(state)
     module = StackedModule(books, session, compile, saved)
     if not module.running:
         return
-    is_light = sum(book.job.step_seconds for book in books) < THREADS_FROM
+    is_light = sum(book.ensemble.step_seconds for book in books) < THREADS_FROM
     with session.holding_signals():
         with (
-            session.running(books[0].job.hardware),
+            session.running(books[0].ensemble.hardware),
             threads(1 if is_light else torch.get_num_threads()),
         ):
-            new_trainer(books[0].job.hardware).fit(module)
+            new_trainer(books[0].ensemble.hardware).fit(module)
         session.close(module)
 
 
@@ -57,32 +57,32 @@ class StackedModule(L.LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.books, self.session, self.compiles = books, session, compile
-        self.jobs = [book.job for book in books]
-        self.job = self.jobs[0]  # stands for all in what they share
+        self.ensembles = [book.ensemble for book in books]
+        self.ensemble = self.ensembles[0]  # stands for all in what they share
         self.saved, self.step = saved, saved["step"] if saved else 0
         self.running = [j for j, book in enumerate(books) if not book.is_over(self.step)]
-        self.bounds = [0, *accumulate(len(job.members) for job in self.jobs)]
+        self.bounds = [0, *accumulate(len(ensemble.members) for ensemble in self.ensembles)]
         self.watched = torch.tensor(self.bounds[1:]) - 1
 
     def configure_optimizers(self) -> None:
         """The stepper holds the parameters and updates them itself."""
 
     def on_fit_start(self) -> None:
-        job, device = self.job, self.trainer.strategy.root_device
-        self.flat = FlatNetwork(job.network(job.seed).to(device), job.hardware.bf16)
+        ensemble, device = self.ensemble, self.trainer.strategy.root_device
+        self.flat = FlatNetwork(ensemble.network(ensemble.seed).to(device), ensemble.hardware.bf16)
         theta, self.own = self._initial_state(device)
-        if job.recipe.optimizer.is_marquardt:
-            self.stepper = SecondOrder(self.jobs, self.flat, theta, self.own)
+        if ensemble.recipe.optimizer.is_marquardt:
+            self.stepper = SecondOrder(self.ensembles, self.flat, theta, self.own)
         else:
-            self.stepper = Descent(self.jobs, self.flat, theta, self.own, self.compiles)
+            self.stepper = Descent(self.ensembles, self.flat, theta, self.own, self.compiles)
         self.session.notes.append(f"The step of {len(theta):,} networks is {self.stepper.method}.")
-        folds = [member.fold for each in self.jobs for member in each.members]
-        kept = {each.split.kept: each for each in self.jobs}
+        folds = [member.fold for each in self.ensembles for member in each.members]
+        kept = {each.split.kept: each for each in self.ensembles}
         samples = {fold: each.sample() for fold, each in kept.items()}
-        self.held_out = tables.padded(folds, {f: f.val for f in folds}, job.dtype).to(device)
-        self.samples = tables.padded([j.split.kept for j in self.jobs], samples, job.dtype).to(
-            device
-        )
+        self.held_out = tables.padded(folds, {f: f.val for f in folds}, ensemble.dtype).to(device)
+        self.samples = tables.padded(
+            [j.split.kept for j in self.ensembles], samples, ensemble.dtype
+        ).to(device)
         for book, loss in zip(self.books, self._train_losses(theta), strict=True):
             book.initial_loss = loss
         if self.saved:
@@ -90,10 +90,10 @@ class StackedModule(L.LightningModule):
 
     def train_dataloader(self) -> Iterator[int]:
         """Where each block ends. Every logging point ends one."""
-        longest = BLOCK_SECONDS / self.job.step_seconds / len(self.jobs)
+        longest = BLOCK_SECONDS / self.ensemble.step_seconds / len(self.ensembles)
         step, longest = self.step, min(max(int(longest), 1), BLOCK_STEPS)
-        while step < self.job.steps and self.running:
-            step = min(step + longest, self.job.next_point(step))
+        while step < self.ensemble.steps and self.running:
+            step = min(step + longest, self.ensemble.next_point(step))
             yield step
 
     @torch.no_grad()
@@ -104,13 +104,13 @@ class StackedModule(L.LightningModule):
         theta = self.stepper.theta
         sound = theta.sum(dim=1).isfinite().tolist()
         due = self.running
-        if stop != self.job.next_point(self.step):
+        if stop != self.ensemble.next_point(self.step):
             due = [j for j in due if not all(sound[self.bounds[j] : self.bounds[j + 1]])]
         if due:
             self._look(stop, due, before, theta)
         self.step = stop
         self.running = [j for j in self.running if not self.books[j].is_over(stop)]
-        self.session.tick(self, stop / self.job.steps)
+        self.session.tick(self, stop / self.ensemble.steps)
         self.trainer.should_stop = self.session.interrupted or not self.running
 
     def progress_state(self) -> dict[str, Any]:
@@ -122,10 +122,12 @@ class StackedModule(L.LightningModule):
         is_fitted = hasattr(self.flat.network, "fit_")  # and so differs from fold to fold
         drawn: dict[Hashable, tuple[Tensor, Weights]] = {}
         members = []
-        for job in self.jobs:
-            for fold, seed in job.members:
-                if (key := (job.recipe.architecture.init, seed, is_fitted and fold)) not in drawn:
-                    network = job.network(seed, fold)
+        for ensemble in self.ensembles:
+            for fold, seed in ensemble.members:
+                if (
+                    key := (ensemble.recipe.architecture.init, seed, is_fitted and fold)
+                ) not in drawn:
+                    network = ensemble.network(seed, fold)
                     vector = parameters_to_vector(network.parameters()).detach()
                     drawn[key] = vector, network.state_dict()
                 members.append(drawn[key])
@@ -140,14 +142,14 @@ class StackedModule(L.LightningModule):
         return self.flat.named(theta[members]) | buffers
 
     def _look(self, step: int, due: list[int], before: Tensor, theta: Tensor) -> None:
-        """Write this step into the logbooks of the jobs that are `due`."""
+        """Write this step into the logbooks of the ensembles that are `due`."""
         result = self.stepper.result
         outputs, losses = self._score(self._named(result, slice(None)), self.held_out)
         totals, train_losses = losses.tolist(), self._train_losses(result)
         readings = self._probe(step, before, theta)
         for j in due:
             book, first = self.books[j], self.bounds[j]
-            if scored := len(book.job.split.folds) * book.job.recipe.replicas:
+            if scored := len(book.ensemble.split.folds) * book.ensemble.recipe.replicas:
                 total = sum(totals[first : first + scored]) / book.mean_weight
                 book.add_held_out(step, total, scored)
             book.add_reading(step, train_losses[j], readings[j])
@@ -165,21 +167,23 @@ class StackedModule(L.LightningModule):
 
     def _score(self, named: Weights, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each member's outputs on its rows, and its loss summed over them."""
-        x, y, weights = tables.columns(rows, len(self.job.spec.targets))
+        x, y, weights = tables.columns(rows, len(self.ensemble.spec.targets))
         if not weights.numel():
             return y, weights.sum(dim=1)
-        at_once = max(SCORED_AT_ONCE // (len(rows) * self.job.size.units), 1)
+        at_once = max(SCORED_AT_ONCE // (len(rows) * self.ensemble.size.units), 1)
         outputs = torch.cat([vmap(self.flat)(named, part) for part in x.split(at_once, dim=1)], 1)
-        return outputs, (self.job.objective(outputs, y) * weights).where(weights > 0, 0).sum(dim=1)
+        return outputs, (self.ensemble.objective(outputs, y) * weights).where(weights > 0, 0).sum(
+            dim=1
+        )
 
     def _probe(self, step: int, before: Tensor, after: Tensor) -> list[Reading]:
         """Run the step's forward and backward pass again, uncompiled, with hooks on."""
-        if not self.job.record:
-            return [Reading({})] * len(self.jobs)
+        if not self.ensemble.record:
+            return [Reading({})] * len(self.ensembles)
 
         def loss(named: Weights, own: Weights, *batch: Tensor) -> tuple[Tensor, dict[str, Seen]]:
             with watching(self.flat.network) as seen:
-                return batch_loss(self.job, self.flat, named | own, *batch), seen
+                return batch_loss(self.ensemble, self.flat, named | own, *batch), seen
 
         rows, keys = self.stepper.batch(step - 1, self.watched)
         # The hooks should not meet padding, so it is replaced by the first row, still at weight 0.
@@ -187,5 +191,5 @@ class StackedModule(L.LightningModule):
         named, stepped = (self.flat.named(theta[self.watched]) for theta in (before, after))
         own = {name: values[self.watched] for name, values in self.own.items()}
         gradients, seen = vmap(grad(loss, has_aux=True))(named, own, rows, keys)
-        histograms = self.job.wants_histograms(step)
+        histograms = self.ensemble.wants_histograms(step)
         return read(self.flat.network, seen, gradients, named, stepped, histograms)

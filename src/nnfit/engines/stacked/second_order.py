@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.func import jacrev, vjp, vmap
 from torch.nn.functional import one_hot, pad
 
-from nnfit.engines.job import Job
+from nnfit.engines.ensemble import Ensemble
 from nnfit.engines.stacked import tables
 from nnfit.engines.stacked.flat import FlatNetwork
 from nnfit.engines.stacked.graphs import trace, with_quick_tanh
@@ -24,17 +24,23 @@ class SecondOrder:
     method = "traced"
 
     def __init__(
-        self, jobs: Sequence[Job], flat: FlatNetwork, theta: Tensor, buffers: dict[str, Tensor]
+        self,
+        ensembles: Sequence[Ensemble],
+        flat: FlatNetwork,
+        theta: Tensor,
+        buffers: dict[str, Tensor],
     ) -> None:
-        self.job = job = jobs[0]
+        self.ensemble = ensemble = ensembles[0]
         self.flat = flat
-        members = [member for each in jobs for member in each.members]
-        self.rows = tables.training_rows(members, job.dtype).to(theta.device)
+        members = [member for each in ensembles for member in each.members]
+        self.rows = tables.training_rows(members, ensemble.dtype).to(theta.device)
         count = self.rows.shape[1]
-        pieces = math.ceil(count / max(JACOBIAN // (theta.shape[1] * job.spec.out_features), 64))
+        pieces = math.ceil(
+            count / max(JACOBIAN // (theta.shape[1] * ensemble.spec.out_features), 64)
+        )
         self.pieces = pad(self.rows, (0, 0, 0, -count % pieces)).tensor_split(pieces, dim=1)
         self.pieces = tuple(piece.contiguous() for piece in self.pieces)
-        self.noise_is_known = any(target.classes for target in job.spec.targets)
+        self.noise_is_known = any(target.classes for target in ensemble.spec.targets)
         self._energies = _traced(self._energy, buffers, [theta, self.rows])
         if not self.noise_is_known:
             self._bends = _traced(self._bend, buffers, [theta, theta, self.rows])
@@ -42,9 +48,9 @@ class SecondOrder:
         self._jacobians = _traced(by_row, buffers, [theta, self.pieces[0]])
 
         rows = self.rows[..., -1].sum(dim=1)
-        decays = [each.recipe.optimizer.weight_decay for each in jobs for _ in each.members]
+        decays = [each.recipe.optimizer.weight_decay for each in ensembles for _ in each.members]
         self.groups = _groups(flat).to(theta)
-        self.observations = rows * len(job.spec.targets)
+        self.observations = rows * len(ensemble.spec.targets)
         # A typed decay pulls as hard as it would against a mean loss.
         self.optimizer = LevenbergMarquardt(theta, self, rows.new_tensor(decays) * rows / 2)
 
@@ -87,13 +93,13 @@ class SecondOrder:
         return products[:, :-1, :-1], products[:, :-1, -1]
 
     def _energy(self, buffers: Named, theta: Tensor, rows: Tensor) -> Tensor:
-        x, y, weights = tables.columns(rows, len(self.job.spec.targets))
+        x, y, weights = tables.columns(rows, len(self.ensemble.spec.targets))
         outputs = self.flat(self.flat.named(theta) | buffers, x)
-        return (self.job.objective.energy(outputs, y) * weights).sum()
+        return (self.ensemble.objective.energy(outputs, y) * weights).sum()
 
     def _bend(self, buffers: Named, theta: Tensor, move: Tensor, rows: Tensor) -> Tensor:
         """By a central difference, a tenth of `move` to either side."""
-        x, _, weights = tables.columns(rows, len(self.job.spec.targets))
+        x, _, weights = tables.columns(rows, len(self.ensemble.spec.targets))
 
         def outputs(theta: Tensor) -> Tensor:
             return self.flat(self.flat.named(theta) | buffers, x) * weights[:, None].sqrt()
@@ -105,11 +111,11 @@ class SecondOrder:
 
     def _linearized(self, buffers: Named, theta: Tensor, row: Tensor) -> Tensor:
         """One row's Jacobian with its residuals as a last column: (outputs, P + 1)."""
-        x, y, weight = tables.columns(row, len(self.job.spec.targets))
+        x, y, weight = tables.columns(row, len(self.ensemble.spec.targets))
 
         def residuals(named: Named) -> tuple[Tensor, Tensor]:
             outputs = self.flat(named | buffers, x[None])[0]
-            values = self.job.objective.residuals(outputs, y) * weight.sqrt()
+            values = self.ensemble.objective.residuals(outputs, y) * weight.sqrt()
             return values, values
 
         jacobian, values = jacrev(residuals, has_aux=True)(self.flat.named(theta))

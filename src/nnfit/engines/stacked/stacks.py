@@ -1,4 +1,4 @@
-"""Which jobs can stack, which of them can share a stack, and what a stack will cost."""
+"""Which ensembles can stack, which of them can share a stack, and what a stack will cost."""
 
 import math
 from collections import defaultdict
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from nnfit.choices import is_code
-from nnfit.engines.job import Job
+from nnfit.engines.ensemble import Ensemble
 from nnfit.networks.layers import activation
 
 MOST_PARAMETERS = 2_000_000
@@ -27,40 +27,39 @@ SLIVER = 0.15  # of a worker's share. A smaller piece of a group would not repay
 
 @dataclass(frozen=True)
 class Stack:
-    jobs: Sequence[Job]
+    ensembles: Sequence[Ensemble]
     compile: bool = False
 
 
-def obstacle(job: Job) -> str | None:
-    """Why the job cannot run on the stacked engine."""
-    design, optimizer = job.recipe.architecture, job.recipe.optimizer
+def obstacle(ensemble: Ensemble) -> str | None:
+    """Why the ensemble cannot run on the stacked engine."""
+    recipe = ensemble.recipe
+    design, optimizer = recipe.architecture, recipe.optimizer
     reasons = {
-        "only networks for tables stack": not job.spec.inputs.is_light,
+        "only networks for tables stack": not ensemble.spec.inputs.is_light,
         "a custom network may do what vmap cannot follow": bool(design.source),
         "L-BFGS searches along its own line at every step": optimizer.is_full_batch
         and not optimizer.is_marquardt,
         f"the optimizer {optimizer.name} has no stacked form": is_code(optimizer.name),
-        f"the scheduler {job.recipe.schedule} needs a torch optimizer": is_code(
-            job.recipe.schedule
-        ),
-        f"the loss {job.recipe.loss.name} is no plain mean over rows": not job.objective.is_plain,
+        f"the scheduler {recipe.schedule} needs a torch optimizer": is_code(recipe.schedule),
+        f"the loss {recipe.loss.name} is no plain mean over rows": not ensemble.objective.is_plain,
         "batch norm keeps running statistics": design.norm == "batch",
-        "it starts from another run or freezes layers": job.adapt_ is not None,
-        "it runs on several devices": job.hardware.ranks > 1,
+        "it starts from another run or freezes layers": ensemble.adapt_ is not None,
+        "it runs on several devices": ensemble.hardware.ranks > 1,
     }
     found = next((reason for reason, holds in reasons.items() if holds), None)
-    if found is None and job.size.parameters > MOST_PARAMETERS:
+    if found is None and ensemble.size.parameters > MOST_PARAMETERS:
         return f"it has over {MOST_PARAMETERS:,} parameters"
-    return found or _impurity(job)
+    return found or _impurity(ensemble)
 
 
-def _impurity(job: Job) -> str | None:
+def _impurity(ensemble: Ensemble) -> str | None:
     """Why a trace would miss what the user's activation or loss does."""
-    layer, loss = job.recipe.architecture.activation, job.recipe.loss.name
+    layer, loss = ensemble.recipe.architecture.activation, ensemble.recipe.loss.name
     if is_code(layer) and not is_pure_activation(layer):
         return f"the activation {layer} keeps state, draws at random or branches on values"
     if is_code(loss) and not _is_pure(
-        job.objective.function, job.objective, *job.objective.example()
+        ensemble.objective.function, ensemble.objective, *ensemble.objective.example()
     ):
         return f"the loss {loss} keeps state or cannot be traced"
     return None
@@ -84,12 +83,12 @@ def _is_pure(owner: object, function: Callable[..., Tensor], *example: Tensor) -
     return repr(vars(owner)) == before
 
 
-def form_stacks(jobs: Sequence[Job], workers: int = 1) -> list[Stack]:
-    """Group jobs that can share a step, in stacks small enough for memory and, where the work is
-    worth it, numerous enough for `workers`."""
-    groups: dict[Hashable, list[Job]] = defaultdict(list)
-    for job in jobs:
-        groups[_signature(job)].append(job)
+def form_stacks(ensembles: Sequence[Ensemble], workers: int = 1) -> list[Stack]:
+    """Group ensembles that can share a step, in stacks small enough for memory and, where the
+    work is worth it, numerous enough for `workers`."""
+    groups: dict[Hashable, list[Ensemble]] = defaultdict(list)
+    for ensemble in ensembles:
+        groups[_signature(ensemble)].append(ensemble)
     stacks, filled = [], 0.0  # in workers' shares of all the work
     share = sum(map(seconds, groups.values())) / workers
     for group in sorted(groups.values(), key=seconds):
@@ -101,12 +100,14 @@ def form_stacks(jobs: Sequence[Job], workers: int = 1) -> list[Stack]:
     return stacks
 
 
-def seconds(jobs: Sequence[Job]) -> float:
-    """A rough time for these jobs as one uncompiled stack."""
-    return SET_UP_SECONDS + jobs[0].steps * (STEP_SECONDS + sum(job.step_seconds for job in jobs))
+def seconds(ensembles: Sequence[Ensemble]) -> float:
+    """A rough time for these ensembles as one uncompiled stack."""
+    return SET_UP_SECONDS + ensembles[0].steps * (
+        STEP_SECONDS + sum(ensemble.step_seconds for ensemble in ensembles)
+    )
 
 
-def _for_memory(group: list[Job], workers: int) -> list[list[Job]] | None:
+def _for_memory(group: list[Ensemble], workers: int) -> list[list[Ensemble]] | None:
     """Equal stacks, which can share a compiled step. None if one stack holds the whole group."""
     room = GPU_ROOM if group[0].hardware.accelerator == "cuda" else 1
     most = min(max(room * STACK_BYTES // _bytes(group[0]), 1), room * STACK_JOBS)
@@ -116,43 +117,47 @@ def _for_memory(group: list[Job], workers: int) -> list[list[Job]] | None:
     return [group[at : at + size] for at in range(0, len(group), size)]
 
 
-def _for_balance(group: list[Job], start: float, stop: float) -> list[list[Job]]:
+def _for_balance(group: list[Ensemble], start: float, stop: float) -> list[list[Ensemble]]:
     """The groups lie end to end, and are cut at whole numbers, where a worker's share is full."""
     ends = range(math.ceil(start + SLIVER), math.floor(stop - SLIVER) + 1)
     cuts = {round((end - start) / (stop - start) * len(group)) for end in ends}
     return [group[a:b] for a, b in pairwise(sorted({0, *cuts, len(group)}))]
 
 
-def _should_compile(share: Sequence[Job]) -> bool:
+def _should_compile(share: Sequence[Ensemble]) -> bool:
     """By the size of one worker's share alone. Were a warm cache to count, a command could round
     one way today and another tomorrow."""
-    job = share[0]
-    if job.hardware.accelerator != "cpu" or job.recipe.optimizer.is_marquardt:
+    ensemble = share[0]
+    if ensemble.hardware.accelerator != "cpu" or ensemble.recipe.optimizer.is_marquardt:
         return False
-    if job.hardware.compile is not None:
-        return job.hardware.compile
+    if ensemble.hardware.compile is not None:
+        return ensemble.hardware.compile
     return seconds(share) >= COMPILE_FROM
 
 
-def _signature(job: Job) -> Hashable:
+def _signature(ensemble: Ensemble) -> Hashable:
     """What the members of a stack have in common. All else varies among them."""
-    recipe, folds = job.recipe, job.split.folds
-    network = replace(recipe.architecture, init="default"), job.spec, recipe.loss
-    clock = job.steps, job.steps_per_epoch, job.stride, recipe.schedule
-    rows = job.batch_size, max((len(fold.val) for fold in folds), default=0), len(job.members)
+    recipe, folds = ensemble.recipe, ensemble.split.folds
+    network = replace(recipe.architecture, init="default"), ensemble.spec, recipe.loss
+    clock = ensemble.steps, ensemble.steps_per_epoch, ensemble.stride, recipe.schedule
+    rows = (
+        ensemble.batch_size,
+        max((len(fold.val) for fold in folds), default=0),
+        len(ensemble.members),
+    )
     update = (
         recipe.optimizer.name,
         recipe.gradient_clip_val is None,
         recipe.averaging,
         recipe.keeps_folds,
     )
-    return network, clock, rows, update, job.hardware, job.record
+    return network, clock, rows, update, ensemble.hardware, ensemble.record
 
 
-def _bytes(job: Job) -> int:
-    parameters, units, _ = job.size
-    rows = max([job.batch_size, *(len(fold.val) for fold in job.split.folds)])
-    values = 8 * parameters + 4 * rows * units + len(job.split.kept.train) * 4
-    if job.recipe.optimizer.is_marquardt:
+def _bytes(ensemble: Ensemble) -> int:
+    parameters, units, _ = ensemble.size
+    rows = max([ensemble.batch_size, *(len(fold.val) for fold in ensemble.split.folds)])
+    values = 8 * parameters + 4 * rows * units + len(ensemble.split.kept.train) * 4
+    if ensemble.recipe.optimizer.is_marquardt:
         values += 4 * parameters**2 + 2**18
-    return len(job.members) * values * job.dtype.itemsize
+    return len(ensemble.members) * values * ensemble.dtype.itemsize

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from nnfit.data.batches import shuffled
 from nnfit.data.folds import Fold
 from nnfit.data.samples import row_weights
-from nnfit.engines.job import Job, Member
+from nnfit.engines.ensemble import Ensemble, Member
 
 
 def table(fold: Fold, rows: Tensor, dtype: torch.dtype) -> Tensor:
@@ -46,9 +46,9 @@ def training_rows(members: Sequence[Member], dtype: torch.dtype) -> Tensor:
 class Shuffled:
     """Mini-batches, as row numbers into one `table` that holds each fold's training rows once."""
 
-    def __init__(self, job: Job, members: Sequence[Member]) -> None:
+    def __init__(self, ensemble: Ensemble, members: Sequence[Member]) -> None:
         folds = dict.fromkeys(member.fold for member in members)
-        tables = [table(fold, fold.train, job.dtype) for fold in folds]
+        tables = [table(fold, fold.train, ensemble.dtype) for fold in folds]
         # Each fold's rows follow a row of weight 0, which is the one that NO_ROW picks.
         self.table = torch.cat([part for t in tables for part in (torch.zeros_like(t[:1]), t)])
         ends = accumulate(len(t) + 1 for t in tables)
@@ -59,7 +59,7 @@ class Shuffled:
         self._orders = sorted(set(wanted))
         place = {order: index for index, order in enumerate(self._orders)}
         self._order_of = torch.tensor([place[order] for order in wanted])
-        self._shape = job.steps_per_epoch, job.batch_size
+        self._shape = ensemble.steps_per_epoch, ensemble.batch_size
         self._latest = -1, torch.empty(0)
 
     def batches(self, start: int, stop: int) -> Tensor:

@@ -114,7 +114,7 @@ class Pick(Vector):
     positions: Positions
 
 
-class Lookup(Vector):
+class Gather(Vector):
     """The first source's elements at the positions that the second holds, or NaN outside it."""
 
 
@@ -257,7 +257,7 @@ def bare(expression: str) -> str:
 
 def _in_step(reader: Vector, source: Vector) -> bool:
     """Whether `reader` needs each element of `source` once, and in order."""
-    if isinstance(reader, Lookup):
+    if isinstance(reader, Gather):
         return source is not reader.sources[0]
     return isinstance(reader, Join) or (isinstance(reader, Apply) and source.size == reader.size)
 

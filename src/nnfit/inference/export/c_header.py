@@ -73,7 +73,7 @@ class _Code:
                 return vector.spelled("c", operands, **self.words)
             case terms.Pick():
                 return f"{self.array(first)}[{self.position(vector.positions)}]"
-            case terms.Lookup():
+            case terms.Gather():
                 place = self.element(vector.sources[1], vector.size)
                 return f"{name}_look_up({self.array(first)}, {first.size}, {place})"
             case terms.Reduce():

@@ -70,7 +70,7 @@ class _Code:
                 run = f"{vector.positions[0]}:{vector.positions[-1] + 1}"
                 places = run if is_run else self.declare(vector.positions, "int")
                 return f"{self.value(first)}[:, {places}]"
-            case terms.Lookup():
+            case terms.Gather():
                 return f"_look_up({self.rows(first)}, {self.value(vector.sources[1])})"
             case terms.Reduce():
                 runs = f"{self.value(first)}.reshape(-1, {vector.size}, {vector.length})"

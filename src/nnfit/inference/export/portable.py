@@ -22,7 +22,7 @@ _FORMS = {
 }
 
 
-class Result(NamedTuple):
+class OutputColumn(NamedTuple):
     """One of the columns that `nnfit predict` adds, and where the arithmetic has its value."""
 
     name: str
@@ -47,17 +47,17 @@ class Portable:
         return trace(self.exported.details, len(self.columns))
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> list[OutputColumn]:
         results = []
         for index, (target, at) in enumerate(zip(self.spec.targets, self.spec.slices, strict=True)):
-            own = [Result(name, name, at.start) for name in ("prediction", "lower", "upper")]
+            own = [OutputColumn(name, name, at.start) for name in ("prediction", "lower", "upper")]
             if target.classes:
-                own = [Result("prediction", "choice", index, target.classes)]
+                own = [OutputColumn("prediction", "choice", index, target.classes)]
                 labels = enumerate(target.classes, start=at.start)
-                own += [Result(f"p_{label}", "prediction", place) for place, label in labels]
+                own += [OutputColumn(f"p_{label}", "prediction", place) for place, label in labels]
             suffix = f"_{target.name}" if len(self.spec.targets) > 1 else ""
             results += [result._replace(name=result.name + suffix) for result in own]
-        return [*results, Result("out_of_range", "out_of_range", 0)]
+        return [*results, OutputColumn("out_of_range", "out_of_range", 0)]
 
     def form(self, index: int) -> str:
         """What an input holds, in words."""

@@ -202,7 +202,7 @@ class _Tracer(fx.Interpreter):
             )
             places = self.apply("add", step, places)
         at = self.vector(places)
-        found = self.builder.make(terms.Lookup, at.size, [table.vector, at])
+        found = self.builder.make(terms.Gather, at.size, [table.vector, at])
         return _whole(found, places.positions.shape)
 
     def reduce(

@@ -18,7 +18,7 @@ from nnfit.data.tables.columns import Column
 from nnfit.errors import UserError
 from nnfit.inference.export import arithmetic as terms
 from nnfit.inference.export.arithmetic import Vector
-from nnfit.inference.export.portable import Portable, Result, gap_words, heading
+from nnfit.inference.export.portable import OutputColumn, Portable, gap_words, heading
 from nnfit.runs.files import SIGNATURE
 
 MAX_COLUMNS = 16_384  # Excel's limit
@@ -74,7 +74,7 @@ class _Formulas:
             *(formula for step in arithmetic.steps for formula in self.step(step)),
         ]
 
-    def result(self, result: Result, vector: Vector) -> str:
+    def result(self, result: OutputColumn, vector: Vector) -> str:
         value = self.element(vector, result.position)
         if result.labels:
             value = f"INDEX({self.listed(result.labels)},{value}+1)"
@@ -123,7 +123,7 @@ class _Formulas:
                 return vector.spelled("sheet", operands)
             case terms.Pick():
                 return self.element(first, int(vector.positions[i]))
-            case terms.Lookup():
+            case terms.Gather():
                 place = self.element(vector.sources[1], i)
                 return f"INDEX({self.run(first, 0, first.size)},1,{place}+1)"
             case terms.Reduce():

@@ -53,7 +53,7 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Ensemble:
     """One recipe on one split: a network for every fold, and those that are kept."""
 
     recipe: Recipe
@@ -107,7 +107,7 @@ class Job:
 
     @cached_property
     def step_seconds(self) -> float:
-        """A rough time for one uncompiled step of all members of a dense job, on one core."""
+        """A rough time for one uncompiled step of all members of a dense ensemble, on one core."""
         rows, (parameters, units, _) = self.batch_size, self.size
         if self.recipe.optimizer.is_marquardt:
             jacobian = rows * self.spec.out_features * parameters
@@ -144,7 +144,7 @@ class Job:
 
     @cached_property
     def rival_loss(self) -> float:
-        """The rival's held-out loss, as the job measures its own."""
+        """The rival's held-out loss, as the ensemble measures its own."""
         if self.rival is None:
             return math.inf
         kept, rows = self.split.kept, self.split.held_out

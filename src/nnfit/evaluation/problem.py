@@ -34,7 +34,7 @@ class Predictor(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Problem:
     """All runs on the same rows share one."""
 
     given: Dataset  # as its source read it

@@ -1,4 +1,4 @@
-"""From trained jobs to one model: their networks, the line and a curve, blended."""
+"""From trained ensembles to one model: their networks, the line and a curve, blended."""
 
 from copy import deepcopy
 from typing import NamedTuple
@@ -29,15 +29,15 @@ class Candidate(NamedTuple):
     held_out: Tensor | None
 
 
-class Ensemble(NamedTuple):
+class Blend(NamedTuple):
     model: Model
     held_out: Tensor | None  # predictions that the choice of the blend did not flatter
-    book: Logbook  # of the job with the largest share
+    book: Logbook  # of the ensemble with the largest share
     notes: list[str]
 
 
-def assemble(plan: Plan, books: list[Logbook]) -> Ensemble:
-    split = plan.study.split
+def assemble(plan: Plan, books: list[Logbook]) -> Blend:
+    split = plan.problem.split
     candidates = [_trained(book) for book in books]
     if split.folds and plan.may_choose_line:
         candidates = _with_simple_fits(plan, candidates)
@@ -49,8 +49,8 @@ def assemble(plan: Plan, books: list[Logbook]) -> Ensemble:
         listed = "; ".join(f"{share:.0%} {each.name}" for share, each in pairs)
         notes.append(f"Chosen by {split.name} validation: {listed}.")
     by_design = {each.design: share for share, each in zip(shares, candidates, strict=True)}
-    book = max(books, key=lambda book: by_design.get(book.job.recipe.architecture, 0))
-    return Ensemble(_model(split, candidates, shares, book), held_out, book, notes + _ending(book))
+    book = max(books, key=lambda book: by_design.get(book.ensemble.recipe.architecture, 0))
+    return Blend(_model(split, candidates, shares, book), held_out, book, notes + _ending(book))
 
 
 def describe(recipe: Recipe) -> str:
@@ -61,7 +61,7 @@ def describe(recipe: Recipe) -> str:
 
 
 def _trained(book: Logbook) -> Candidate:
-    recipe, split = book.job.recipe, book.job.split
+    recipe, split = book.ensemble.recipe, book.ensemble.split
     folds = [split.kept]
     if recipe.keeps_folds and split.times is None:  # folds of the past lack the latest rows
         # A fold that holds out a whole set point or group knows too little of it.
@@ -75,7 +75,7 @@ def _trained(book: Logbook) -> Candidate:
 def _with_simple_fits(plan: Plan, trained: list[Candidate]) -> list[Candidate]:
     """Add the baseline, and a curve where one suits. They come first, and so win ties. Where a
     network is a risk or a burden, it takes part only if it is clearly better than the rest."""
-    split, baseline, simple = plan.study.split, plan.study.baseline, []
+    split, baseline, simple = plan.problem.split, plan.problem.baseline, []
     if line := baseline.kept.weights:
         design = Architecture("linear")
         simple.append(Candidate(baseline.name, design, [(split.kept, line)], baseline.held_out))
@@ -123,7 +123,7 @@ def _model(split: Split, candidates: list[Candidate], shares: list[float], book:
         kept.scaler,
         kept.target_scaling,
         sorted(parts, key=lambda part: part.scaling),
-        frozen=book.job.frozen(),
+        frozen=book.ensemble.frozen(),
         fold_scalings=[(_scaler_for(fold, kept), fold.target_scaling) for fold in folds],
     )
 
@@ -137,11 +137,11 @@ def _scaler_for(fold: Fold, kept: Fold) -> Scaler:
 
 def _ending(book: Logbook) -> list[str]:
     """Notes on where training stopped."""
-    notes, job = [], book.job
+    notes, ensemble = [], book.ensemble
     if book.best:
-        epoch = book.best / job.steps_per_epoch
+        epoch = book.best / ensemble.steps_per_epoch
         notes.append(f"Early stopping kept the weights of epoch {epoch:,.0f}.")
-    if book.stopped_at is None and (last := max(book.readings)) < job.steps:
-        epoch, planned = last / job.steps_per_epoch, job.recipe.max_epochs
+    if book.stopped_at is None and (last := max(book.readings)) < ensemble.steps:
+        epoch, planned = last / ensemble.steps_per_epoch, ensemble.recipe.max_epochs
         notes.append(f"The Trainer ended training at epoch {epoch:,.4g} of {planned:,}.")
     return notes

@@ -1,0 +1,7 @@
+- data=table
+- data.path=rows.csv
+- data.target=y
+- validation=kfold
+- validation.folds=2
+- trainer.max_epochs=12
+- trainer.record=false

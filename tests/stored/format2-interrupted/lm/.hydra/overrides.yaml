@@ -1,0 +1,9 @@
+- data=table
+- data.path=rows.csv
+- data.target=y
+- validation=kfold
+- validation.folds=2
+- optimizer=lm
+- model.width=3
+- trainer.max_epochs=12
+- trainer.record=false

@@ -1,0 +1,3 @@
+- model.width=4
+- trainer.max_epochs=12
+- trainer.record=false

@@ -1,0 +1,13 @@
+- data=table
+- data.path=rows.csv
+- data.target=y
+- validation=kfold
+- validation.folds=2
+- model=mlp
+- model.width=4
+- model.depth=1
+- optimizer=adamw
+- data.batch_size=8
+- engine=standard
+- trainer.max_epochs=12
+- trainer.record=false

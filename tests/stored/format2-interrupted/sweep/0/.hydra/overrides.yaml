@@ -1,0 +1,4 @@
+- model.width=2
+- seed=0
+- trainer.max_epochs=12
+- trainer.record=false

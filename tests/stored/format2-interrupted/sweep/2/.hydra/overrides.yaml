@@ -1,0 +1,4 @@
+- model.width=3
+- seed=0
+- trainer.max_epochs=12
+- trainer.record=false

@@ -1,0 +1,8 @@
+- data=images
+- data.path=shapes
+- model=cnn
+- model.width=2
+- trainer.max_epochs=2
+- trainer.precision=32
+- model.replicas=1
+- validation=holdout

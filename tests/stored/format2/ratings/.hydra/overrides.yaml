@@ -1,0 +1,7 @@
+- data=ratings
+- data.path=ratings.csv
+- model.embedding=2
+- trainer.max_epochs=2
+- trainer.precision=32
+- model.replicas=1
+- validation=holdout

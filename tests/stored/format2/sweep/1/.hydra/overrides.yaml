@@ -1,0 +1,6 @@
+- seed=1
+- model.width=2
+- trainer.max_epochs=2
+- trainer.precision=32
+- model.replicas=1
+- validation=holdout

@@ -1,0 +1,4 @@
+- data=table
+- data.path=table.csv
+- data.target=y
+- trainer.record=false

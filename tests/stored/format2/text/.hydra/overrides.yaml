@@ -1,0 +1,8 @@
+- data=text
+- data.path=text.csv
+- model.width=4
+- model.embedding=4
+- trainer.max_epochs=2
+- trainer.precision=32
+- model.replicas=1
+- validation=holdout

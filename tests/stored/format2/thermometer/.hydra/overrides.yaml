@@ -1,0 +1,2 @@
+- model.width=4
+- trainer.max_epochs=12

@@ -186,3 +186,8 @@ def test_a_photo_of_200_megapixels_is_opened(tmp_path):
     path.write_bytes(b"P5 30000 20000 255 ")
     with pytest.raises(UserError, match="500,000,000 pixels"), catch_warnings(action="ignore"):
         survey([path])
+
+
+def test_each_row_keeps_its_file(folder):
+    rows = load(folder).rows.subset(torch.arange(8) % 4 == 1)
+    assert rows.originals == [str(folder / name / "1.png") for name in ("dark", "light")]

@@ -74,7 +74,7 @@ def load_table(
         dataset = Dataset(
             encoder,
             targets,
-            _rows(inputs, answers, weights),
+            _rows(inputs, answers, weights, encoder.originals(survey.frame)),
             groups=grouping.row_groups(survey),
             times=grouping.row_times(survey),
             identifiers=grouping.row_identifiers(survey, spare),
@@ -118,7 +118,8 @@ def labelled_table(
             if column.kind in ("date", "time"):
                 survey.values[found[column.name]] = inputs[:, place].numpy()
         dates = grouping.row_dates(survey, list(survey.frame))
-    return Labelled(survey.frame, _rows(inputs, answers, weights), dates, survey.notes)
+    rows = _rows(inputs, answers, weights, encoder.originals(survey.frame))
+    return Labelled(survey.frame, rows, dates, survey.notes)
 
 
 def _survey(frame: DataFrame, options: config.Data) -> Survey:
@@ -184,6 +185,8 @@ def _describe(target: Target) -> str:
     return f"target: {len(target.classes):,} classes ({listing(target.classes, 6)})"
 
 
-def _rows(inputs: Floats | Tensor, answers: Floats, weights: Floats | None) -> Rows:
+def _rows(
+    inputs: Floats | Tensor, answers: Floats, weights: Floats | None, originals: list[str] | None
+) -> Rows:
     weighed = None if weights is None else torch.from_numpy(weights)
-    return Rows(torch.as_tensor(inputs), torch.from_numpy(answers), weighed)
+    return Rows(torch.as_tensor(inputs), torch.from_numpy(answers), weighed, originals)

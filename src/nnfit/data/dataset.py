@@ -5,7 +5,7 @@ learned from the values, so each fold fits its own on its training rows alone.
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -96,6 +96,14 @@ class Encoder(Struct, frozen=True, tag=True):
         pieces = (inputs[part].float() for part in rows.split(256))
         return torch.cat([nn.functional.adaptive_avg_pool2d(x, 8).flatten(1) - 128 for x in pieces])
 
+    def picture(self, original: str) -> bytes | None:
+        """A small JPEG of one of `Rows.originals` for a report, if it stands for an image."""
+        return None
+
+    def originals(self, frame: "DataFrame") -> list[str] | None:
+        """The `Rows.originals` of a frame that `encode` takes, if its rows have such."""
+        return None
+
     def scaler(self) -> Scaler:
         """A new scaler, not yet fitted, whose buffers already have their final shapes."""
         raise NotImplementedError
@@ -114,6 +122,7 @@ class Rows:
     inputs: Store  # (N, ...)
     targets: Tensor  # (N, len(targets)) float64: values in the user's units, or class indices
     weights: Tensor | None = None  # (N,) float64; none: every row counts alike
+    originals: Sequence[str] | None = None  # what each row was encoded from: a text, or a file
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -128,7 +137,8 @@ class Rows:
         """The rows for which `kept`, (N,) booleans, holds."""
         rows = kept.nonzero()[:, 0]
         inputs = self.inputs[rows] if isinstance(self.inputs, Tensor) else _Some(self.inputs, rows)
-        return Rows(inputs, self.targets[rows], _picked(self.weights, rows))
+        originals = self.originals and [self.originals[row] for row in rows.tolist()]
+        return Rows(inputs, self.targets[rows], _picked(self.weights, rows), originals)
 
     def followed_by(self, other: "Rows") -> "Rows":
         """Both tables' rows, without their weights."""

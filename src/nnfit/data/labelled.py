@@ -26,4 +26,5 @@ def read_labelled(
         return labelled_table(encoder, targets, path, layout or config.Layout(), weight)
     paths, labels = labelled(class_folders(path, "input"), targets[0].classes, "input")
     frame = DataFrame({"path": map(str, paths)})
-    return Labelled(frame, Rows(encoder.files(paths), labels), {}, passed_over(path, paths))
+    rows = Rows(encoder.files(paths), labels, originals=encoder.originals(frame))
+    return Labelled(frame, rows, {}, passed_over(path, paths))

@@ -1,7 +1,9 @@
 """The `images` source: a folder per class."""
 
+import atexit
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -111,9 +113,12 @@ class ImageEncoder(Encoder, frozen=True):
             yield frame
 
     def encode(self, frame: pd.DataFrame) -> Tensor:
+        return self.files([*map(Path, self.originals(frame))])[torch.arange(len(frame))]
+
+    def originals(self, frame: pd.DataFrame) -> list[str]:
         if "path" not in frame:
             raise UserError("This model reads images. Give their files in a column named path.")
-        return self.files([Path(path) for path in frame["path"]])[torch.arange(len(frame))]
+        return [*map(str, frame["path"])]
 
     def files(self, paths: list[Path]) -> ImageFiles:
         return ImageFiles(paths, self.channels, self.side, self.white, self.black)
@@ -122,13 +127,18 @@ class ImageEncoder(Encoder, frozen=True):
 def load(options: config.Data) -> Dataset:
     if options.path is not None:
         return load_folder(Path(options.path).expanduser(), options)
-    with TemporaryDirectory() as folder:
-        draw_shapes(Path(folder))
-        dataset = load_folder(Path(folder), options)
-        # The files are about to go, so nothing may be left to stream.
-        rows = Rows(dataset.rows.inputs[torch.arange(len(dataset.rows))], dataset.rows.targets)
+    dataset = load_folder(Path(_synthetic().name), options)
     note = "The images are synthetic. Give data.path to train on your own."
-    return replace(dataset, rows=rows, notes=[note, *dataset.notes])
+    return replace(dataset, notes=[note, *dataset.notes])
+
+
+@cache
+def _synthetic() -> TemporaryDirectory[str]:
+    """Generated images, which last as long as the process."""
+    folder = TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    draw_shapes(Path(folder.name))
+    return folder
 
 
 def load_folder(folder: Path, options: config.Data) -> Dataset:
@@ -165,8 +175,8 @@ def load_folder(folder: Path, options: config.Data) -> Dataset:
     return Dataset(
         encoder,
         (Target("class", classes),),
-        Rows(store, labels),
-        test=Rows(kept(encoder.files(test[0])), test[1]) if test else None,
+        Rows(store, labels, originals=[*map(str, paths)]),
+        test=test and Rows(kept(encoder.files(test[0])), test[1], originals=[*map(str, test[0])]),
         notes=notes + passed,
     )
 

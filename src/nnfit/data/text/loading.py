@@ -68,6 +68,10 @@ class TextEncoder(Encoder, frozen=True):
         (texts,) = self.fields.cells(frame)
         return to_ids(tokenize(texts, self.length), self.tokens)
 
+    def originals(self, frame: DataFrame) -> list[str]:
+        (texts,) = self.fields.cells(frame)
+        return strings(texts).fillna("").tolist()
+
 
 def load(options: config.Data) -> Dataset:
     return load_fields(options, _Text, write_messages)

@@ -66,6 +66,7 @@ threshold:
 
 data:
   path: null
+  val_path: null  # your own validation rows, in place of rows held out from data.path
   test_path: null
   target: null
   batch_size: null

@@ -116,7 +116,7 @@ def test_test_images_take_the_training_classes(folder, tmp_path):
         ([], "is not a folder"),
         (["a.png"], "no subfolder with images"),
         (["cat/a.png"], "one class"),
-        (["train/cat/a.png", "test/cat/a.png"], "splits"),
+        (["train/a.png", "test/a.png"], "splits"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, files, message):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from nnfit.config.quoting import unquoted
+from nnfit.config.quoting import DATA_PATHS, unquoted
 from nnfit.errors import UserError
 from nnfit.runs.files import SIGNATURE
 from nnfit.runs.folder import REPORT, read_launch
@@ -124,6 +124,6 @@ def _sources(inputs: Sequence[Path]) -> Iterator[Path]:
             paths += [
                 Path(launch.directory, unquoted(value))
                 for key, _, value in settings
-                if key.lstrip("+") in ("data.path", "data.test_path")
+                if key.lstrip("+") in DATA_PATHS
             ]
         yield from filter(Path.exists, paths)

@@ -27,6 +27,7 @@ from omegaconf.errors import OmegaConfBaseException
 from nnfit.choices import BUILT_IN
 from nnfit.config import Config, check
 from nnfit.config.checking import Tree
+from nnfit.config.data import PATH_KEYS
 from nnfit.errors import UserError
 from nnfit.runs.files import write
 from nnfit.runs.folder import HYDRA, LAUNCH, Launch, read_launch, write_json
@@ -77,7 +78,7 @@ class Composed:
             return config
         # Moving into that folder instead would let it supply modules to import.
         data, model, find = config.data, config.model, self._find
-        data = replace(data, path=find(data.path), test_path=find(data.test_path))
+        data = replace(data, **{key: find(getattr(data, key)) for key in PATH_KEYS})
         return replace(config, data=data, model=replace(model, start_from=find(model.start_from)))
 
     @cached_property

@@ -44,6 +44,7 @@ class Layout(Section, frozen=True, kw_only=True):
 
 
 LAYOUT_KEYS = tuple(f"data.{name}" for name in Layout.__struct_fields__)
+PATH_KEYS = ("path", "val_path", "test_path")  # of `Data`
 _ALLOWED = {
     "sheet": "Give the sheet's name, or its position counted from 1.",
     "header": "Give true, false, or the number of the line that holds the names.",
@@ -60,6 +61,7 @@ class Data(Layout, frozen=True):
 
     name: str
     path: str | None = None
+    val_path: str | None = None
     test_path: str | None = None
     target: Column | tuple[Column, ...] | None = None
     batch_size: Count | None = None
@@ -77,6 +79,7 @@ class Data(Layout, frozen=True):
     # Images, text and ratings
     size: Annotated[int, Meta(ge=8, le=1024)] | None = None
     augment: bool = True
+    image: Column | None = None
     text: Column | None = None
     length: Annotated[int, Meta(ge=1, le=16_384)] = 256  # tokens of a text that are read
     user: Column | None = None

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from nnfit.errors import UserError
 
-PATHS = (
-    "data.path", "data.test_path", "model.start_from", "resume", "hydra.run.dir", "hydra.sweep.dir"
-)  # fmt: skip
+DATA_PATHS = ("data.path", "data.val_path", "data.test_path")
+PATHS = (*DATA_PATHS, "model.start_from", "resume", "hydra.run.dir", "hydra.sweep.dir")
 COLUMNS = (
+    "data.image",
     "data.text",
     "data.user",
     "data.item",

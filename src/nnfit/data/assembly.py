@@ -9,15 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from msgspec.structs import replace
-from pandas import DataFrame, RangeIndex, Series
+from pandas import DataFrame, RangeIndex, Series, concat
 from torch import Tensor
 
 from nnfit import config
 from nnfit.data import grouping
 from nnfit.data.dataset import Dataset, Rows
 from nnfit.data.tables import Column, TableEncoder, codes, labels, limits
-from nnfit.data.tables.cells import Floats, Mask, refuse
-from nnfit.data.tables.layout import Hints, listing, several, with_text_names
+from nnfit.data.tables.cells import Floats, Mask, refuse, strings
+from nnfit.data.tables.layout import Hints, listing, match_name, several, with_text_names
 from nnfit.data.tables.numeric import OTHER, Numerals
 from nnfit.data.tables.reading import blaming, read_table
 from nnfit.data.tables.summaries import without_summary
@@ -44,12 +44,20 @@ class Labelled:
     rows: Rows
     dates: dict[str, Tensor]  # as in `Dataset`
     notes: list[str]
+    times: Tensor | None = None
+
+
+Reader = Callable[..., Labelled]  # with the parameters of `labelled_table`
 
 
 def load_table(
-    options: config.Data, begin: Callable[[Survey], Roles], frame: DataFrame | None = None
+    options: config.Data,
+    begin: Callable[[Survey], Roles],
+    frame: DataFrame | None = None,
+    read: Reader | None = None,
 ) -> Dataset:
-    """The table in `frame`, or else in the file `options.path`."""
+    """The table in `frame`, or else in the file `options.path`. `read` is for the validation and
+    test rows, if they need not be in tables like it."""
     path = options.path if frame is None else None
     if frame is not None:
         limits.check_shape(*frame.shape)
@@ -57,7 +65,7 @@ def load_table(
         frame.attrs = {}
     elif path is not None:
         named = (options.target, options.inputs, options.text, options.user, options.item)
-        names = {name for some in named for name in several(some) if isinstance(name, str)}
+        names = {n for some in (*named, options.image) for n in several(some) if isinstance(n, str)}
         frame = read_table(path, options, Hints(tuple(names - {"last"})))
     else:
         raise UserError("Name the table to fit with data.path=FILE.")
@@ -84,14 +92,72 @@ def load_table(
             columns=[(name, survey.taken[name]) for name in survey.frame],
             notes=survey.notes,
         )
-    if options.test_path is None:
-        return dataset
+    return with_later_rows(dataset, options, read or labelled_table, survey)
+
+
+def with_later_rows(
+    dataset: Dataset, options: config.Data, read: Reader, survey: Survey | None = None
+) -> Dataset:
+    """With the user's validation and test rows, which have no say in the encoder. `survey` is of
+    the training table, if there is one."""
     # Only the training file has to have that sheet and that line of names.
     header = options.header if isinstance(options.header, bool) else None
     layout = replace(options, sheet=None, header=header)
-    test = labelled_table(encoder, targets, options.test_path, layout, options.weight)
-    notes = [*dataset.notes, *(f"Test file: {note}" for note in test.notes)]
-    return dataclasses.replace(dataset, test=test.rows, notes=notes)
+
+    def later(given: str, role: str, time: str | None = None) -> tuple[Labelled, list[str]]:
+        path = Path(given).expanduser()
+        found = read(dataset.encoder, dataset.targets, path, layout, options.weight, time)
+        prefix = "" if path.is_dir() else f"{role} file: "
+        return found, [*dataset.notes, *(prefix + note for note in found.notes)]
+
+    if options.val_path is not None:
+        time = next(iter(survey.named("time")), None) if survey else None
+        val, notes = later(options.val_path, "Validation", time)
+        with blaming(options.val_path):
+            dataset = _with_validation(dataset, val, survey)
+        name = Path(options.val_path).expanduser().resolve().name
+        dataset = dataclasses.replace(dataset, held_out_from=name, notes=notes)
+    if options.test_path is not None:
+        test, notes = later(options.test_path, "Test")
+        dataset = dataclasses.replace(dataset, test=test.rows, notes=notes)
+    return dataset
+
+
+def _with_validation(dataset: Dataset, val: Labelled, survey: Survey | None) -> Dataset:
+    """The validation rows after the others, with whatever ties them to those."""
+    count, unknown = len(dataset.rows), torch.full((len(val.rows),), torch.nan).double()
+    groups = times = lines = None
+    identifiers, dates = {}, {}
+    if survey:
+        header = list(val.frame)
+        twins = {name: twin for name in survey.frame if (twin := match_name(name, header))}
+
+        def both(name: str) -> Series:
+            return concat([strings(survey.frame[name]), strings(val.frame[twins[name]])])
+
+        for key in ("group", "time"):
+            if absent := [name for name in survey.named(key) if name not in twins]:
+                raise UserError(f"It has no column {absent[0]}, which data.{key} names.")
+        groups = next((grouping.group_codes(both(name)) for name in survey.named("group")), None)
+        if dataset.times is not None and val.times is not None:
+            times = torch.cat([dataset.times, val.times])
+        for name, known in dataset.identifiers.items():
+            identifiers[name] = torch.cat([known, unknown])
+            if name in twins:
+                identifiers[name] = grouping.identifier_codes(both(name))[0]
+        for name, days in dataset.dates.items():
+            dates[name] = torch.cat([days, val.dates.get(twins.get(name, ""), unknown)])
+        lines = torch.tensor([*survey.frame.index, *val.frame.index])
+    return dataclasses.replace(
+        dataset,
+        rows=dataset.rows.followed_by(val.rows),
+        held_out=torch.arange(count + len(val.rows)) >= count,
+        groups=groups,
+        times=times,
+        identifiers=identifiers,
+        dates=dates,
+        lines=lines,
+    )
 
 
 def labelled_table(
@@ -100,13 +166,14 @@ def labelled_table(
     path: Path | str,
     layout: config.Layout,
     weight: config.Column | None,
+    time: config.Column | None = None,
 ) -> Labelled:
     """The rows of a later file that have a target."""
     table: TableEncoder = encoder.table
     frame = read_table(path, table.layout_for(layout), table.hints)
     with blaming(path):
         said = config.Data("table", weight=weight, decimal=layout.decimal, dayfirst=layout.dayfirst)
-        survey = _survey(table.named(frame), said)
+        survey = _survey(table.named(frame), replace(said, time=time))
         cells = table.cells(survey.frame, [target.name for target in targets])
         values = [_known_target(cells[t.name], t, table, layout, survey) for t in targets]
         answers, weights = _usable_rows(survey, np.column_stack(values), 1)
@@ -118,8 +185,8 @@ def labelled_table(
             if column.kind in ("date", "time"):
                 survey.values[found[column.name]] = inputs[:, place].numpy()
         dates = grouping.row_dates(survey, list(survey.frame))
-    rows = _rows(inputs, answers, weights, encoder.originals(survey.frame))
-    return Labelled(survey.frame, rows, dates, survey.notes)
+        rows = _rows(inputs, answers, weights, encoder.originals(survey.frame))
+        return Labelled(survey.frame, rows, dates, survey.notes, grouping.row_times(survey))
 
 
 def _survey(frame: DataFrame, options: config.Data) -> Survey:

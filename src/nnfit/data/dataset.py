@@ -141,9 +141,16 @@ class Rows:
         return Rows(inputs, self.targets[rows], _picked(self.weights, rows), originals)
 
     def followed_by(self, other: "Rows") -> "Rows":
-        """Both tables' rows, without their weights."""
+        """These rows and then the others, with the shorter texts padded."""
         inputs = [rows.inputs[torch.arange(len(rows))] for rows in (self, other)]
-        return Rows(torch.cat(inputs), torch.cat([self.targets, other.targets]))
+        width = max(each.shape[-1] for each in inputs)
+        weights = [torch.ones(len(r)) if r.weights is None else r.weights for r in (self, other)]
+        return Rows(
+            torch.cat([nn.functional.pad(each, (0, width - each.shape[-1])) for each in inputs]),
+            torch.cat([self.targets, other.targets]),
+            None if self.weights is None else torch.cat(weights),
+            self.originals and [*self.originals, *(other.originals or ())],
+        )
 
 
 @dataclass(frozen=True)
@@ -169,6 +176,7 @@ class Dataset:
     groups: Tensor | None = None  # (N,) integers; a group is never split across folds
     times: Tensor | None = None  # (N,) validation then holds out the latest rows
     held_out: Tensor | None = None  # (N,) booleans: the validation rows, if the user chose them
+    held_out_from: str = ""  # the name of their file or folder
     # Columns that the user did not name, but that may tie rows together, by name. The split uses
     # one only where the rows show that it does.
     identifiers: dict[str, Tensor] = field(default_factory=dict)  # (N,) codes, NaN for a gap
@@ -191,6 +199,12 @@ class Dataset:
         kinds = self.encoder.kinds
         columns = zip(kinds, self.rows.inputs[rows].T, strict=True) if kinds else ()
         return {name: values for (name, kind), values in columns if kind == "number"}
+
+    def row_name(self, row: int) -> str:
+        """Where the user finds a row."""
+        name = f"row {row + 1 if self.lines is None else int(self.lines[row])}"
+        is_given = self.held_out_from and self.held_out is not None and self.held_out[row]
+        return f"{name} of {self.held_out_from}" if is_given else name
 
     def subset(self, kept: Tensor) -> Self:
         """The rows for which `kept`, (N,) booleans, holds."""

@@ -26,16 +26,19 @@ def row_weights(survey: Survey) -> Floats | None:
 
 def row_groups(survey: Survey) -> Tensor | None:
     for name in survey.named("group"):
-        cells = survey.frame[name]
-        counts = labels.count_labels(cells)
-        gaps = labels.gap_words(()) - set(labels.doubtful_gaps(counts, ()))
-        levels = labels.in_order(labels.find_levels(counts, gaps)[0])
-        groups = labels.read_labels(cells, levels)
-        refuse(cells, np.isnan(groups), "names no group, which data.group needs in every row.")
-        if len(levels) < 2:
+        groups = group_codes(survey.frame[name])
+        if not groups.any() and survey.options.val_path is None:
             raise UserError(f"data.group={name} has one value, so no group can be held out.")
-        return torch.from_numpy(groups).long()
+        return groups
     return None
+
+
+def group_codes(cells: pd.Series) -> Tensor:
+    counts = labels.count_labels(cells)
+    gaps = labels.gap_words(()) - set(labels.doubtful_gaps(counts, ()))
+    groups = labels.read_labels(cells, labels.in_order(labels.find_levels(counts, gaps)[0]))
+    refuse(cells, np.isnan(groups), "names no group, which data.group needs in every row.")
+    return torch.from_numpy(groups).long()
 
 
 def row_times(survey: Survey) -> Tensor | None:
@@ -52,11 +55,17 @@ def row_identifiers(survey: Survey, names: Iterable[str]) -> dict[str, Tensor]:
     """Codes, with NaN for a gap, of the columns of labels or whole numbers that repeat."""
     found = {}
     for name in names:
-        codes, distinct = pd.factorize(strings(survey.frame[name]))
+        codes, distinct = identifier_codes(survey.frame[name])
         measured = np.nansum(Numerals(pd.Series(distinct[:1000])).rough() % 1)
         if 1 < len(distinct) < (codes >= 0).sum() and not measured:
-            found[name] = torch.from_numpy(np.where(codes < 0, np.nan, codes))
+            found[name] = codes
     return found
+
+
+def identifier_codes(cells: pd.Series) -> tuple[Tensor, pd.Index]:
+    """A code for each cell, with NaN for a gap, and the label that each code stands for."""
+    codes, distinct = pd.factorize(strings(cells))
+    return torch.from_numpy(np.where(codes < 0, np.nan, codes)), distinct
 
 
 def row_dates(survey: Survey, names: Iterable[str]) -> dict[str, Tensor]:

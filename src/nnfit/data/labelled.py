@@ -1,14 +1,12 @@
 """New rows with their true targets, read in the terms of a fitted model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pandas import DataFrame
-
 from nnfit import config
 from nnfit.data.assembly import Labelled, labelled_table
-from nnfit.data.dataset import Rows
-from nnfit.data.images.loading import ImageEncoder, class_folders, labelled, passed_over
+from nnfit.data.images.files import FileEncoder, labelled_images
 from nnfit.spec import Target
 
 __all__ = ["Labelled", "read_labelled"]
@@ -21,10 +19,8 @@ def read_labelled(
     layout: config.Layout | None = None,
     weight: config.Column | None = None,
 ) -> Labelled:
-    """The rows of a table, or the images in a folder per class."""
-    if not isinstance(encoder, ImageEncoder):
+    """The rows of a table, the images that a table names, or those in a folder per class."""
+    if not isinstance(encoder, FileEncoder):
         return labelled_table(encoder, targets, path, layout or config.Layout(), weight)
-    paths, labels = labelled(class_folders(path, "input"), targets[0].classes, "input")
-    frame = DataFrame({"path": map(str, paths)})
-    rows = Rows(encoder.files(paths), labels, originals=encoder.originals(frame))
-    return Labelled(frame, rows, {}, passed_over(path, paths))
+    found = labelled_images(encoder, targets, path, layout or config.Layout(), weight)
+    return replace(found, rows=encoder.encoded(found.rows))

@@ -139,9 +139,11 @@ def load(options: config.Data, source: Source | None = None) -> Dataset:
             raise UserError(
                 f"data.{key} names a column of a table, and data={options.name} has none. Leave it "
                 "out."
-                + " To hold out rows of your choice, give data.test_path."
+                + " To hold out rows of your choice, give data.val_path."
                 * bool(options.path and key != "weight")
             )
+    if options.val_path is not None and dataset.held_out is None:
+        raise UserError("This source gives no validation rows for data.val_path. Leave it out.")
     return dataset
 
 

@@ -88,7 +88,7 @@ class ThermometerSource(Source):
     encoder = ThermometerEncoder
 
     def load(self, options: config.Data) -> Dataset:
-        if options.path or options.test_path or options.target:
+        if options.path or options.val_path or options.test_path or options.target:
             raise UserError("The thermometer's readings are built in. For a file, add data=table.")
         readings, celsius = torch.tensor([READINGS, CELSIUS], dtype=torch.float64)[..., None]
         return Dataset(

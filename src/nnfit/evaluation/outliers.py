@@ -28,11 +28,10 @@ class Outlier(NamedTuple):
     is_wild: bool  # no tail reaches that far, and nothing else in its row bears it out
 
     def described(self, dataset: Dataset) -> str:
-        row = self.row + 1 if dataset.lines is None else int(dataset.lines[self.row])
         low, high = self.others
         return (
-            f"row {row}, where {self.column} is {self.value:.10g} and all others lie between "
-            f"{low:.4g} and {high:.4g}"
+            f"{dataset.row_name(self.row)}, where {self.column} is {self.value:.10g} and all "
+            f"others lie between {low:.4g} and {high:.4g}"
         )
 
 

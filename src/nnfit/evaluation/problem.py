@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from nnfit import config
-from nnfit.data.dataset import Dataset, Store
+from nnfit.data.dataset import Dataset, Encoder, Rows, Store
 from nnfit.data.folds import Split, spread
 from nnfit.evaluation import copies
 from nnfit.evaluation.baselines import Baseline
 from nnfit.evaluation.chronology import drifting_dates, with_helpful_trends, without_trends
 from nnfit.evaluation.outliers import without_wild_rows
-from nnfit.evaluation.splits import split
+from nnfit.evaluation.splits import is_given, split
 from nnfit.evaluation.ties import Ties, find_ties
 
 # Is given the rows and their inputs' fingerprints, and says which an earlier run trained on. None
@@ -48,10 +48,17 @@ class Problem:
     ) -> Self:
         dataset = given if data.outliers == "keep" else without_wild_rows(given)
         prints = copies.fingerprints(dataset.rows.inputs)
+        if is_given(dataset, options):
+            dataset, prints = _without_copies_in_validation(dataset, prints)
+        elif dataset.held_out is not None:
+            note = f"With validation={options.name}, the validation rows count as any others."
+            dataset = replace(dataset, notes=[*dataset.notes, note])
         dataset = _without_copies_in_test(dataset, prints, seen)
         ties = Ties.stated(dataset) if options.independent else find_ties(dataset, prints)
         if dataset.dates and not options.independent:
             dataset, ties = _over_time(dataset, ties, options, may_change_inputs=seen is None)
+        if is_given(dataset, options):  # ties then move no row, but still count as one
+            ties = replace(ties, pinned=torch.zeros_like(ties.pinned), notes=[])
         if known := dataset.encoder.identifiers:
             ties = replace(ties, scope=(*ties.scope, f"with a known {' and '.join(known)}"))
         doubt = ""
@@ -130,22 +137,47 @@ def _over_time(
     return dataset, ties
 
 
+def _without_copies_in_validation(dataset: Dataset, prints: Tensor) -> tuple[Dataset, Tensor]:
+    """With the fingerprints of the rows that are left. If no validation row is, none is given."""
+    given = dataset.held_out
+    assert given is not None
+    parts = [(dataset.rows.subset(rows), prints[rows]) for rows in (~given, given)]
+    is_copy = given.masked_scatter(given, _copies(dataset.encoder, *parts[0], *parts[1]))
+    if not is_copy.any():
+        return dataset, prints
+    counts = f"{is_copy.sum():,} of {given.sum():,}"
+    note = f"Validation rows that copy training rows are left out: {counts}."
+    dataset = dataset.subset(~is_copy)
+    if is_copy.equal(given):
+        dataset, note = replace(dataset, held_out=None), f"{note} Others are held out instead."
+    return replace(dataset, notes=[*dataset.notes, note]), prints[~is_copy]
+
+
 def _without_copies_in_test(dataset: Dataset, prints: Tensor, seen: Seen | None) -> Dataset:
-    """A test row that the model was trained on is no evidence."""
+    """A test row that the model was trained on, or chosen by, is no evidence."""
     if not (test := dataset.test):
         return dataset
     test_prints = copies.fingerprints(test.inputs)
-    is_copy = torch.isin(test_prints, prints)
-    if is_copy.any() and dataset.spec.inputs.is_light:  # coarse rows also coincide by chance
-        both, all_prints = dataset.rows.followed_by(test), torch.cat([prints, test_prints])
-        labels = copies.exact_copies(dataset.encoder, both, all_prints)
-        ours, theirs = copies.with_targets(labels, both.targets).split([len(prints), len(test)])
-        is_same_file = test_prints.equal(prints) and test.targets.equal(dataset.rows.targets)
-        is_copy = torch.isin(theirs, ours) | is_same_file
+    is_copy = _copies(dataset.encoder, dataset.rows, prints, test, test_prints)
     if seen and (old := seen(replace(dataset, rows=test), test_prints)) is not None:
         is_copy |= old
     if not is_copy.any():
         return dataset
-    note = f"Test rows that copy training rows are not scored: {is_copy.sum():,} of {len(test):,}."
+    known = "training" if dataset.held_out is None else "training or validation"
+    note = f"Test rows that copy {known} rows are not scored: {is_copy.sum():,} of {len(test):,}."
     rest = None if is_copy.all() else test.subset(~is_copy)
     return replace(dataset, test=rest, notes=[*dataset.notes, note])
+
+
+def _copies(
+    encoder: Encoder, rows: Rows, prints: Tensor, later: Rows, its_prints: Tensor
+) -> Tensor:
+    """Which of the `later` rows are among `rows`."""
+    is_copy = torch.isin(its_prints, prints)
+    if not is_copy.any() or not encoder.inputs.is_light:
+        return is_copy
+    both = rows.followed_by(later)  # coarse rows also coincide by chance
+    labels = copies.exact_copies(encoder, both, torch.cat([prints, its_prints]))
+    ours, theirs = copies.with_targets(labels, both.targets).split([len(rows), len(later)])
+    is_same_file = its_prints.equal(prints) and later.targets.equal(rows.targets)
+    return torch.isin(theirs, ours) | is_same_file

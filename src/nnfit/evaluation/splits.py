@@ -26,9 +26,8 @@ def split(dataset: Dataset, options: config.Validation, ties: Ties | None = None
     if options.name == "none" or ties.pinned.all():
         notes = ties.notes[-1:] if options.name != "none" else []
         return Split("none", (), everything, notes=notes, is_plain=is_plain)
-    if is_auto and (given := dataset.held_out) is not None:
-        fold = Fold(dataset, rows[~given], rows[given & ~ties.pinned])
-        return Split("the given", (fold,), fold, scope="like the given validation rows")
+    if is_given(dataset, options):
+        return _as_given(dataset, ties, is_plain)
     is_cheap = dataset.spec.inputs.is_light
     kind = _choose(dataset, ties) if is_auto else options.name
     share = options.share or min(0.2 if is_cheap else 0.1, MOST_HELD_OUT / count)
@@ -58,6 +57,30 @@ def split(dataset: Dataset, options: config.Validation, ties: Ties | None = None
         notes=ties.notes,
         is_plain=is_plain,
     )
+
+
+def is_given(dataset: Dataset, options: config.Validation) -> bool:
+    """Whether the user's own validation rows are the split. Any other split takes them as rows."""
+    return dataset.held_out is not None and options.name in ("auto", "holdout")
+
+
+def _as_given(dataset: Dataset, ties: Ties, is_plain: bool) -> Split:
+    """The user's choice stands, and the scope says how its rows are tied to the training rows."""
+    assert dataset.held_out is not None
+    rows = torch.arange(len(dataset.rows))
+    train, val = rows[~dataset.held_out], rows[dataset.held_out & ~ties.pinned]
+    fold, origin = Fold(dataset, train, val), dataset.held_out_from
+    if not len(val):
+        return Split("none", (), fold, notes=ties.notes, is_plain=is_plain)
+    scope = [f"like those in {origin}" if origin else "like the given validation rows"]
+    if shared := int(torch.isin(ties.units[val], ties.units[train]).sum()):
+        link = " or ".join(ties.links)
+        scope.append(f"of which {shared:,} in {len(val):,} have a {link} that was trained on")
+    times = None if ties.times is None else ties.times[val]
+    if ties.times is not None and ties.times[val].min() < ties.times[train].max():
+        times, scope = None, [*scope, "which are not all later than those trained on"]
+    tied = ties.units[val] if times is None else time_blocks(times)
+    return Split("the given", (fold,), fold, tied, times, ", ".join(scope), ties.notes, is_plain)
 
 
 def _choose(dataset: Dataset, ties: Ties) -> str:

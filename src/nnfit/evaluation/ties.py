@@ -24,6 +24,7 @@ class Ties:
     scope: tuple[str, ...] = ()  # what is new about the rows that the score speaks for
     notes: list[str] = field(default_factory=list)
     are_set_points: bool = False
+    links: tuple[str, ...] = ()  # what the rows of a unit have in common
 
     @classmethod
     def stated(cls, dataset: Dataset) -> Self:
@@ -31,21 +32,23 @@ class Ties:
         rows = torch.arange(len(dataset.rows))
         ties = cls(rows, rows < 0)
         if dataset.groups is not None:
-            ties = replace(ties, units=_numbered(dataset.groups), scope=("of a new group",))
+            units = _numbered(dataset.groups)
+            ties = replace(ties, units=units, scope=("of a new group",), links=("group",))
         return ties if dataset.times is None else ties.in_time(dataset.times)
 
     @property
     def count(self) -> int:
         return int(self.units.max()) + 1
 
-    def joined(self, labels: Tensor, note: str, scope: str = "") -> Self:
+    def joined(self, labels: Tensor, link: str, note: str, scope: str = "") -> Self:
         """With rows of one label tied too, unless that leaves too few units to hold any out."""
         units = _connected(self.units, _numbered(labels))
         is_too_coarse = _effective(units) < min(3, _effective(self.units)) - 0.5
         if is_too_coarse or units.max() + 1 == self.count:
             return self
         scopes = (*self.scope, scope) if scope else self.scope
-        return replace(self, units=units, scope=scopes, notes=[*self.notes, note])
+        notes, links = [*self.notes, note], (*self.links, link)
+        return replace(self, units=units, scope=scopes, notes=notes, links=links)
 
     def pinning(self, rows: Tensor, *notes: str) -> Self:
         """With these rows, and those tied to them, never held out."""
@@ -64,9 +67,9 @@ def find_ties(dataset: Dataset, prints: Tensor) -> Ties:
         ties = _by_set_points(ties, dataset)
         for name in () if ties.are_set_points else _identifiers(dataset):
             note = f"{name} repeats and is not an input, so rows that share it stay in one fold."
-            ties = ties.joined(dataset.identifiers[name], note, f"of a new {name}")
+            ties = ties.joined(dataset.identifiers[name], name, note, f"of a new {name}")
     count = len(copies) - len(copies.unique())
-    ties = ties.joined(copies, f"Copies of a row stay in its fold: {count:,} found.")
+    ties = ties.joined(copies, "copy", f"Copies of a row stay in its fold: {count:,} found.")
     if ties.are_set_points or dataset.groups is not None:
         return ties
     if len(prints) in NEAR_ROWS:
@@ -74,7 +77,8 @@ def find_ties(dataset: Dataset, prints: Tensor) -> Ties:
         firsts = _least(torch.arange(len(prints)), distinct)
         sketches = dataset.encoder.sketch(dataset.rows.inputs, firsts)
         if sketches is not None and (clusters := near_copies(sketches)) is not None:
-            ties = ties.joined(clusters[distinct], "Near copies of a row stay in its fold.")
+            note = "Near copies of a row stay in its fold."
+            ties = ties.joined(clusters[distinct], "near copy", note)
     return _with_far_points(ties, dataset)
 
 
@@ -86,7 +90,7 @@ def _by_set_points(ties: Ties, dataset: Dataset) -> Ties:
         "a time, apart from those at the ends."
     )
     ties = replace(ties, units=found.point, scope=("between the set points",), are_set_points=True)
-    return ties.pinning(found.is_end, note)
+    return replace(ties, links=("set point",)).pinning(found.is_end, note)
 
 
 def _with_far_points(ties: Ties, dataset: Dataset) -> Ties:

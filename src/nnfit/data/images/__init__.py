@@ -1,1 +1,1 @@
-"""Folders of images."""
+"""Image files, in folders or named by a table."""

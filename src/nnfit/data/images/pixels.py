@@ -1,8 +1,10 @@
 """Image files -> uint8 pixels of one size."""
 
+import io
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +19,7 @@ from nnfit.errors import UserError
 SUFFIXES = [".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"]
 SUFFIXES += [".webp", ".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".tga"]
 MOST_PIXELS = 500_000_000
+THUMBNAIL = 160  # pixels along the longer side of a picture in a report
 DEEP_MODES = ("I", "F")  # how Pillow's modes of more than 8 bits begin
 WHITES = (1.0, 255.0, 4095.0, 65535.0)  # floats, then 8, 12 and 16 bits
 
@@ -48,22 +51,39 @@ class ImageFiles:
 
     def decode(self, path: Path) -> np.ndarray:
         """Upright, opaque and square: (C, side, side)."""
-        with opened(path) as file:
-            # JPEG can decode at a fraction of its size, which makes photographs cheap.
-            file.draft(None, (2 * self.side, 2 * self.side))
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith(DEEP_MODES):
-                # Pillow's own conversion clips at 255 instead of scaling.
-                levels = (np.asarray(image) - self.black) / (self.white - self.black)
-                levels = np.nan_to_num(levels).clip(0, 1) * 255
-                image = Image.fromarray(levels.round().astype(np.uint8))
-            if image.has_transparency_data:
-                backdrop = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-            image = image.convert("RGB").resize((self.side, self.side), Image.Resampling.BILINEAR)
+        image = read_rgb(path, self.side, self.black, self.white)
+        image = image.resize((self.side, self.side), Image.Resampling.BILINEAR)
         if self.channels == 1:
             return np.asarray(image.convert("L"))[None]
         return np.asarray(image).transpose(2, 0, 1)
+
+
+def read_rgb(path: Path, side: int, black: float, white: float) -> Image.Image:
+    """The image upright, opaque and in 8 bits, large enough to be scaled down to `side`."""
+    with opened(path) as file:
+        # JPEG can decode at a fraction of its size, which makes photographs cheap.
+        file.draft(None, (2 * side, 2 * side))
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith(DEEP_MODES):
+            # Pillow's own conversion clips at 255 instead of scaling.
+            levels = np.nan_to_num((np.asarray(image) - black) / (white - black)).clip(0, 1) * 255
+            image = Image.fromarray(levels.round().astype(np.uint8))
+        if image.has_transparency_data:
+            backdrop = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+def thumbnail(path: Path) -> bytes | None:
+    """A small JPEG without the file's metadata, or None if the file has gone."""
+    try:
+        image = read_rgb(path, THUMBNAIL, *survey([path])[1:])
+    except UserError:
+        return None
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.info.clear()
+    image.save(content := io.BytesIO(), "JPEG", quality=85)
+    return content.getvalue()
 
 
 def with_channels(images: ImageFiles | Tensor, channels: int) -> ImageFiles | Tensor:
@@ -78,15 +98,41 @@ def with_channels(images: ImageFiles | Tensor, channels: int) -> ImageFiles | Te
 
 def find_files(folder: Path) -> list[Path]:
     """The files in `folder` and below, in order, apart from hidden ones."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if not any(map(is_hidden, path.relative_to(folder).parts)) and not path.is_dir()
-    )
+    return [*_files_below(folder)]
 
 
-def find_images(folder: Path) -> list[Path]:
-    return [path for path in find_files(folder) if path.suffix.lower() in SUFFIXES]
+def _files_below(folder: Path) -> Iterator[Path]:
+    for entry in _entries(folder):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_below(folder / entry.name)
+        elif not entry.is_dir():
+            yield folder / entry.name
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What `folder` holds, in order, apart from what is hidden. Nothing if it cannot be read."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        shown = (entry for entry in entries if not is_hidden(entry.name))
+        return sorted(shown, key=lambda entry: os.path.normcase(entry.name))
+    return []
+
+
+def holds_images(folder: Path) -> bool:
+    return any(map(is_image, _files_below(folder)))
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def opens_as_image(path: Path) -> bool:
+    with suppress(UserError), opened(path):
+        return True
+    return False
 
 
 def is_hidden(name: str) -> bool:

@@ -136,6 +136,18 @@ class Outcome(Struct):
     detection: Detection | None = None
 
 
+class Mistake(Struct):
+    """A row that was predicted badly. A class is given by its index."""
+
+    target: str
+    place: str  # where the user finds it, as in "row 17"
+    text: str  # its inputs in words, its text, or its file
+    picture: bytes | None  # a JPEG
+    actual: float
+    predicted: float
+    probability: float | None  # of the predicted class
+
+
 class Importance(Struct):
     """How much the error rises when columns are shuffled among the rows, with its 95% range."""
 
@@ -177,6 +189,7 @@ class Record(Struct, kw_only=True):
     outcomes: list[Outcome]  # one per target; empty if the run diverged
     curve: CurvePlot | None
     explanation: Explanation | None = None
+    mistakes: list[Mistake] = []  # among the held-out rows, each target's worst first
     columns: list[tuple[str, str]]  # (column, how it was taken)
     notes: list[str]  # what else the reader and the run decided
     command: str

@@ -73,7 +73,10 @@ def test_split_folders_become_training_validation_and_test_rows(names):
     assert dataset.targets[0].classes == ("cat", "dog")
     assert folders(dataset.rows) == [names[0]] * 6 + [names[1]] * 6
     assert dataset.held_out.tolist() == [False] * 6 + [True] * 6
-    assert (folders(dataset.test), dataset.held_out_from) == ([names[2]] * 6, names[1])
+    assert (folders(dataset.test), dataset.held_out_from) == (
+        [names[2]] * 6,
+        f"the folder {names[1]}",
+    )
     assert (dataset.rows.inputs.shape, dataset.test.inputs.shape) == ((12, 1, 8, 8), (6, 1, 8, 8))
 
 

@@ -18,6 +18,7 @@ from nnfit.record import (
     History,
     Importance,
     Metrics,
+    Mistake,
     Outcome,
     Record,
 )
@@ -135,6 +136,7 @@ def hostile():
         curve=msgspec.structs.replace(line().curve, input_name=HOSTILE),
         columns=[(HOSTILE, HOSTILE), ("long" * 200, "a number")],
         notes=[HOSTILE],
+        mistakes=[Mistake(HOSTILE, HOSTILE, HOSTILE + "long" * 90, None, 1.0, 2.0, None)],
         command=HOSTILE,
     )
 

@@ -4,7 +4,8 @@ Scores a stored model on new rows whose true values are known, and says whether 
 Nothing is trained. It writes metrics.json and report.html.
 
   run=           a run's folder, or its model.pt; give it again for each run to compare
-  input=         a table with the training columns and the target, or a folder per class of images
+  input=         a table with the training columns and the target; for images, a table of file names
+                 or a folder per class
   output=        the folder to write
   level=0.9      the share of true values that the intervals should hold
   data.time=     the column that orders the rows; by default the first that holds dates

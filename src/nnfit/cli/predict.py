@@ -3,7 +3,7 @@
 Writes the input's rows with a prediction, an interval or class probabilities, and a flag.
 
   run=           a run's folder, or its model.pt
-  input=         a table with the training columns, or an image or a folder of images
+  input=         a table with the training columns, an image, or a folder or a table of images
   output=        the CSV file to write
   level=0.9      the share of true values that the intervals should hold
   top=N          for ratings, list each user's N best items instead

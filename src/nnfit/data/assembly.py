@@ -115,7 +115,8 @@ def with_later_rows(
         val, notes = later(options.val_path, "Validation", time)
         with blaming(options.val_path):
             dataset = _with_validation(dataset, val, survey)
-        name = Path(options.val_path).expanduser().resolve().name
+        place = Path(options.val_path).expanduser().resolve()
+        name = f"the folder {place.name}" if place.is_dir() else place.name
         dataset = dataclasses.replace(dataset, held_out_from=name, notes=notes)
     if options.test_path is not None:
         test, notes = later(options.test_path, "Test")

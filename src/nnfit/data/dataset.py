@@ -96,6 +96,10 @@ class Encoder(Struct, frozen=True, tag=True):
         pieces = (inputs[part].float() for part in rows.split(256))
         return torch.cat([nn.functional.adaptive_avg_pool2d(x, 8).flatten(1) - 128 for x in pieces])
 
+    def in_words(self, row: Tensor) -> str:
+        """One encoded row as a report shows it, where the rows have no `originals`."""
+        return f"{self.lone_input} = {float(row[0]):.6g}" if self.lone_input else ""
+
     def picture(self, original: str) -> bytes | None:
         """A small JPEG of one of `Rows.originals` for a report, if it stands for an image."""
         return None

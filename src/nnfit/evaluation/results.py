@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from nnfit.record import FORMAT, Outcome, Scores, scores_of
+from nnfit.record import FORMAT, Mistake, Outcome, Scores, scores_of
 from nnfit.spec import Spec, Target
 
 
@@ -63,6 +63,7 @@ class Checkup(Struct):
     spec: Spec
     level: float
     outcomes: list[Outcome]
+    mistakes: list[Mistake] = []
 
     @property
     def target(self) -> Target:

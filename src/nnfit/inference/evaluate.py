@@ -18,6 +18,7 @@ from nnfit.evaluation.gain import is_clearly_lower
 from nnfit.evaluation.results import Breakdown, Checkup, Evaluation, Rival, Slice
 from nnfit.evaluation.slicing import Dependence, Slicing, telling_groups
 from nnfit.inference.assessment import outcomes
+from nnfit.inference.mistakes import mistakes
 from nnfit.inference.model import Model
 from nnfit.objectives.scores import Answers, mean, row_losses
 from nnfit.record import Scores, scores_of
@@ -152,7 +153,9 @@ def evaluate(trials: Sequence[Trial], source: Path) -> Checkup:
             rest = _Scored(trial, familiar)
             evaluation.holds_in_range = not (rest.worse(None) or rest.worse(CLEAR))
     shown = outcomes(model, whole.answers, whole.targets, whole.weights)
-    return Checkup(evaluation, model.spec, trial.level, shown)
+    lines = trial.data.frame.index
+    worst = mistakes(model, whole.answers, trial.data.rows, whole.rows, lambda n: f"row {lines[n]}")
+    return Checkup(evaluation, model.spec, trial.level, shown, worst)
 
 
 def _first_worse(trial: Trial, certainty: float) -> str | None:

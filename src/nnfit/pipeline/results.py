@@ -16,6 +16,7 @@ from nnfit.evaluation.judgement import Judgement, Predictions, judge
 from nnfit.evaluation.problem import Problem
 from nnfit.inference.assessment import PLOTTED, calibrate_, outcomes
 from nnfit.inference.explain import explain_held_out
+from nnfit.inference.mistakes import mistakes
 from nnfit.inference.model import Model
 from nnfit.objectives.scores import Answers, score
 from nnfit.pipeline.assembling import assemble
@@ -34,10 +35,10 @@ class Result(NamedTuple):
 
 
 def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = False) -> Result:
-    """`explains` adds each column's importance, which only a lone run's report shows."""
+    """`explains` adds the worst rows and each column's importance, for a lone run's report."""
     problem, dataset = plan.problem, plan.problem.dataset
     metrics = Metrics(format=FORMAT, status="ok", engine=plan.engine, findings=[])
-    model, drawn, curve, explanation = None, [], None, None
+    model, drawn, curve, explanation, worst = None, [], None, None, []
     if sound := [book for book in books if book.diverged_at is None]:
         model, held_out, book, notes = assemble(plan, sound)
         answers, start = _answers(plan, model, held_out), _start(plan)
@@ -56,6 +57,9 @@ def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = Fa
         if explains:
             design = book.ensemble.recipe.architecture
             explanation = explain_held_out(model, problem.split, design, book.fold_weights())
+        if explains and "val" in answers:
+            picked = problem.split.held_out
+            worst = mistakes(model, answers["val"], dataset.rows, picked, dataset.row_name)
         notes += _way_to_go_on(plan, book.ensemble.recipe)
     else:
         book, notes, metrics.status = books[0], [], "diverged"
@@ -76,6 +80,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = Fa
         outcomes=drawn,
         curve=curve,
         explanation=explanation,
+        mistakes=worst,
         columns=dataset.columns,
         notes=dataset.notes + problem.split.notes + notes,
         coefficients=coefficients(model) if model else "",

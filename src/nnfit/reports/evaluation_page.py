@@ -9,6 +9,7 @@ from markupsafe import Markup
 from nnfit.evaluation.results import Breakdown, Checkup
 from nnfit.reports import evaluation_text as text
 from nnfit.reports.charts import Mark, plot
+from nnfit.reports.mistakes import mistake_panels
 from nnfit.reports.outcomes import outcome_panels
 from nnfit.reports.pages import Panel, write_page
 from nnfit.reports.palette import BLUE, GREY, ORANGE
@@ -32,6 +33,7 @@ def write_evaluation_report(checkup: Checkup, folder: Path) -> None:
             "Over time": [panel for each in over_time for panel in _panels(checkup, each)],
             "By group": [panel for each in evaluation.by_group for panel in _panels(checkup, each)],
             "The fit": list(outcome_panels(spec, checkup.outcomes, "these rows", checkup.level)),
+            "Mistakes": list(mistake_panels(spec, checkup.mistakes, "these rows")),
         },
     )
 

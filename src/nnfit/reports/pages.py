@@ -23,7 +23,11 @@ class Panel(NamedTuple):
 
 
 def write_page(folder: Path, template: str, **context: Any) -> None:
-    write(folder / REPORT, _environment().get_template(template).render(context))
+    write(folder / REPORT, render(template, **context))
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
 
 
 @cache

@@ -7,6 +7,7 @@ from pathlib import Path
 from nnfit.record import CurvePlot, History, Record
 from nnfit.reports.charts import Mark, band, heatmap, plot, points
 from nnfit.reports.explanation import explanation_panels
+from nnfit.reports.mistakes import mistake_panels
 from nnfit.reports.outcomes import outcome_panels
 from nnfit.reports.pages import Panel, write_page
 from nnfit.reports.palette import BLUE, INK, ORANGE
@@ -39,6 +40,7 @@ def write_run_report(record: Record, folder: Path) -> None:
         tables=score_tables(record),
         sections={
             "The fit": list(_fit_panels(record)),
+            "Mistakes": list(mistake_panels(record.spec, record.mistakes, "held-out rows")),
             "What matters": list(explanation_panels(found, "held-out rows")) if found else [],
             "Training": [_losses(record), *_layer_panels(record.history)],
         },

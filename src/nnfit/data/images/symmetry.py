@@ -32,7 +32,7 @@ def safe_augmentation(
         if target.classes:
             mirror &= not tells_classes_apart(asymmetries[:, 0], actual)
         elif follows(asymmetries.flatten(1), actual):
-            note = f"{target.name} depends on where things lie, so training moves no image."
+            note = f"{target.name} goes with where things lie, so training moves no image."
             return False, False, [note]
     note = "Left and right tell the classes apart, so training mirrors no image."
     return True, mirror, [] if mirror else [note]

@@ -80,6 +80,10 @@ class RatingsEncoder(Encoder, frozen=True):
         pairs = np.column_stack([to_codes(users, self.users), to_codes(items, self.items)])
         return torch.from_numpy(pairs)
 
+    def in_words(self, row: Tensor) -> str:
+        cells = zip(self.fields.names, (self.users, self.items), row.tolist(), strict=True)
+        return ", ".join(f"{name} = {known[n - 1] if n else '(new)'}" for name, known, n in cells)
+
     def read_users(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
         """Like `read`, but the file may also be a bare list of users, with or without a header."""
         layout, hints = (

@@ -1,5 +1,6 @@
 """One column: what training learned of it, and reading any cells as that."""
 
+from datetime import datetime, timedelta
 from typing import Literal
 
 import numpy as np
@@ -67,6 +68,19 @@ class Column(Struct, frozen=True, omit_defaults=True):
         values = np.where(np.isnan(usual), other, usual)
         refuse(text, text.notna().to_numpy() & np.isnan(values), "is not a date like 2024-01-31.")
         return values
+
+    def spelled(self, value: float, digits: int = 15) -> str:
+        """An encoded value as a user would write it."""
+        if np.isnan(value):
+            return "(empty)"
+        if self.levels:
+            return self.levels[int(value) - 1] if value else "(new)"
+        if self.kind == "number":
+            return f"{value:.{digits}g}"
+        moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86_400))
+        return (
+            f"{moment:%H:%M:%S}" if self.kind == "time" else str(moment).removesuffix(" 00:00:00")
+        )
 
     def describe(self, values: Floats) -> str:
         kind = {"category": f"category of {len(self.levels):,}", "time": "time of day"}

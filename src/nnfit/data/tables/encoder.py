@@ -90,6 +90,12 @@ class TableEncoder(Encoder, frozen=True):
                 blocks.append(read(columns[0], cells[name], layout, decimal))
         return torch.from_numpy(np.column_stack(blocks))
 
+    def in_words(self, row: Tensor) -> str:
+        cells = [
+            pair for pair in zip(self.columns, row.tolist(), strict=True) if pair[0].kind != "word"
+        ]
+        return listing([f"{column.name} = {column.spelled(x, 10)}" for column, x in cells], 8)
+
     def cells(self, frame: DataFrame, names: Sequence[str]) -> dict[str, Series]:
         """The columns of a later table that have these names of the training table."""
         frame = self.named(frame)

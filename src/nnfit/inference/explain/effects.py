@@ -1,8 +1,6 @@
 """Partial dependence: the mean prediction with a column set to each of its usual values."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,9 +8,6 @@ from torch import Tensor
 from nnfit.inference.explain.probe import Probe
 from nnfit.inference.model import Model
 from nnfit.record import Effect
-
-if TYPE_CHECKING:
-    from nnfit.data.tables import Column
 
 MOST_LEVELS = 12
 
@@ -44,7 +39,7 @@ def effects(
         output = f"p({target.name}={target.classes[label]})" if target.classes else target.name
         ends = (0, 1) if target.classes else (-torch.inf, torch.inf)
         y, low, high = (y[:, at.start + label].clamp(*ends).tolist() for y in (means, lower, upper))
-        labels = [_label(column, value) for value in values.tolist()]
+        labels = [column.spelled(value) for value in values.tolist()]
         yield Effect(column.name, column.kind, output, values.tolist(), labels, y, low, high)
 
 
@@ -73,12 +68,3 @@ def _near(value: Tensor, known: Tensor, count: int, points: int) -> Tensor:
     rows = known[places.clamp(0, len(known) - 1)]
     rows[:, 0] = value
     return rows
-
-
-def _label(column: "Column", value: float) -> str:
-    if column.levels:
-        return column.levels[int(value) - 1]
-    if column.kind == "number":
-        return f"{value:.15g}"
-    moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86_400))
-    return f"{moment:%H:%M:%S}" if column.kind == "time" else str(moment).removesuffix(" 00:00:00")

@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	$$name $(SUPPORTED) && echo $$name && exit; done; echo python3)
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt
-BENCHMARKS := thermometer throughput honesty accuracy tables commands diagnosis recording modalities search faults intervals evaluating exports gpu
+BENCHMARKS := thermometer ablation throughput honesty accuracy tables commands diagnosis recording modalities search faults intervals evaluating exports gpu
 
 # Makes the environment $(1), or makes it anew if a wrong Python has left one there.
 define environment

@@ -19,7 +19,7 @@ def microseconds_per_step(members, sizes, activation, rows, batch, steps):
     rng = np.random.default_rng(0)
     x = jnp.asarray(rng.normal(size=(rows, sizes[0])), jnp.float32)
     y = jnp.sin(x.sum(axis=1, keepdims=True))
-    act = {"tanh": jnp.tanh, "relu": jax.nn.relu}[activation]
+    act = {"tanh": jnp.tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}[activation]
 
     def draw(fan_in, *shape):
         return jnp.asarray(rng.uniform(-1, 1, (members, *shape)) / fan_in**0.5, jnp.float32)

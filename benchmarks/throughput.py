@@ -39,7 +39,7 @@ SHAPES = [
 
 def train(stack, _report):
     session = Session()
-    fit_stacked([Logbook(job) for job in stack.ensembles], session, stack.compile)
+    fit_stacked([Logbook(job) for job in stack], session)
     assert "could not" not in session.notes[0], session.notes
 
 
@@ -83,4 +83,4 @@ def compare(shapes, hardware):
 
 
 if __name__ == "__main__":
-    compare(SHAPES, Hardware(compile=True))
+    compare(SHAPES, Hardware())

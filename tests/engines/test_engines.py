@@ -1,4 +1,4 @@
-import shutil
+import sys
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
@@ -19,10 +19,9 @@ from nnfit.data.batches import NO_ROW, shuffled, steps_per_epoch
 from nnfit.data.thermometer import CELSIUS, READINGS
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
-from nnfit.engines.stacked import compiler
 from nnfit.engines.stacked.engine import fit_stacked
 from nnfit.engines.stacked.flat import KeyedDropout
-from nnfit.engines.stacked.graphs import quick_tanh, trace
+from nnfit.engines.stacked.graphs import quick_tanh, trace_stack
 from nnfit.engines.stacked.stacks import STACK_JOBS, form_stacks, seconds
 from nnfit.engines.standard import fit_standard
 from nnfit.networks.layers import ACTIVATIONS
@@ -41,9 +40,14 @@ def job_for(*overrides, frame=None):
     )
 
 
-def stacked(job, compile=False, session=None):
-    fit_stacked([book := Logbook(job)], session or Session(), compile)
+def stacked(job):
+    fit_stacked([book := Logbook(job)], session := Session())
+    assert "could not" not in session.notes[0]
     return book
+
+
+def traced(job):
+    return stacked(replace(job, hardware=replace(job.hardware, compile=False)))
 
 
 def standard(job):
@@ -95,7 +99,7 @@ def test_both_engines_agree_with_a_bare_loop(options):
         nn.functional.mse_loss(network(0.1 * x), y).backward()
         optimizer.step()
     job = job_for(*EXACT, *f"optimizer={options}".split(), "seed=7")
-    for book in (stacked(job), standard(job)):
+    for book in (stacked(job), traced(job), standard(job)):
         weights = list(book.kept_weights()[0].values())
         assert_close(weights, list(network.state_dict().values()), **CLOSE)
 
@@ -118,6 +122,7 @@ def test_the_engines_agree_on_the_thermometer(options):
     job = job_for(*EXACT, "trainer.max_epochs=30", *options.split())
     first, second = stacked(job), standard(job)
     assert_alike(first, second, **CLOSE)
+    assert_alike(traced(job), second, **CLOSE)
     if job.split.folds:
         assert_close(first.held_out_predictions(), second.held_out_predictions(), **CLOSE)
 
@@ -135,7 +140,8 @@ def test_the_engines_agree_on_the_thermometer(options):
 def test_the_engines_agree_on_a_table(mixed, options):
     small = "trainer.max_epochs=5", "model.width=12", "validation=holdout"
     job = job_for("data=table", *EXACT, *small, *options.split(), frame=mixed)
-    assert_alike(stacked(job), standard(job), **CLOSE)
+    assert_alike(stacked(job), reference := standard(job), **CLOSE)
+    assert_alike(traced(job), reference, **CLOSE)
 
 
 def weighted(job, weights):
@@ -189,31 +195,45 @@ def test_recording_changes_no_result(engine):
     assert len(watched.history().curves) > len(unwatched.history().curves) == 1
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 @pytest.mark.parametrize(
-    "options", ["", "model.width=[128,128] data.batch_size=6 model.dropout=0.1 optimizer=sgd"]
+    "options",
+    [
+        "model=mlp model.width=[128,70] model.dropout=0.1 activation=gelu data.target=y",
+        "model=binned data.target=[y,label]",
+        "model=embedded activation=softplus data.target=label",
+    ],
 )
-def test_the_compiled_step_agrees_and_is_kept(options, monkeypatch):
-    job, session = job_for("trainer.max_epochs=30", *options.split()), Session()
-    assert_alike(stacked(job, True, session), stacked(job), atol=1e-4, rtol=0)
-    monkeypatch.delattr(compiler, "_build")
-    stacked(job, True, session)
-    assert session.notes == ["The step of 12 networks is compiled."] * 2
+def test_the_compiled_step_agrees_with_the_traced_one_in_float32(mixed, options):
+    brief = "trainer.max_epochs=5", "optimizer=sgd", "validation=holdout"
+    job = job_for("data=table", *brief, *options.split(), frame=mixed)
+    assert_alike(stacked(job), traced(job), atol=1e-5, rtol=0)
 
 
-def test_training_needs_no_compiler(monkeypatch):
-    monkeypatch.setenv("PATH", "")
+def test_a_job_trains_to_the_same_bits_alone_and_among_others():
+    options = "trainer.max_epochs=40", "model.width=[20,9]", "activation=silu", "data.batch_size=4"
+    jobs = [
+        job_for(*options, f"seed={n}", f"optimizer.lr={lr}") for n, lr in enumerate([1e20, 1, 0.01])
+    ]
+    fit_stacked(books := [Logbook(job) for job in jobs], Session())
+    assert books[0].diverged_at
+    alone = stacked(jobs[-1])
+    assert_close(books[-1].kept_weights(), alone.kept_weights(), atol=0, rtol=0)
+    assert_close(books[-1].held_out_predictions(), alone.held_out_predictions(), atol=0, rtol=0)
+
+
+def test_training_goes_on_without_llvm(monkeypatch):
     job, session = job_for("trainer.max_epochs=30", "model.width=3"), Session()
-    assert_alike(stacked(job, True, session), stacked(job), atol=0, rtol=0)
-    assert "no C++ compiler" in session.notes[0]
+    monkeypatch.setitem(sys.modules, "nnfit.engines.stacked.native.kernel", None)
+    fit_stacked([book := Logbook(job)], session)
+    assert_alike(book, traced(job), atol=0, rtol=0)
+    assert "could not be compiled" in session.notes[0]
 
 
 def test_the_quick_forms_of_tanh_and_bmm_match_the_plain_ones():
     x = torch.linspace(-20, 20, 100_001)
-    for quick in (compiler._tanh, quick_tanh):
-        assert_close(quick(x).double(), x.double().tanh(), atol=4e-7, rtol=0)
+    assert_close(quick_tanh(x).double(), x.double().tanh(), atol=4e-7, rtol=0)
     a, b = torch.randn(2, 256, 128), torch.randn(2, 128, 128)
-    assert_close(trace(torch.bmm, [a, b])(a, b), a @ b, atol=1e-3, rtol=0)
+    assert_close(trace_stack(torch.bmm, [a, b])(a, b), a @ b, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("sizes", [(3, 5, 1), (20, 7, 24), (8, 32, 64), (128, 256, 128)])
@@ -223,7 +243,7 @@ def test_a_traced_product_is_right_when_its_transpose_is_folded_in(sizes):
 
     inputs, rows, outputs = sizes
     x, errors = torch.randn(2, rows, inputs), torch.randn(2, rows, outputs)
-    graph = trace(flat_gradient, [torch.zeros_like(x), torch.zeros_like(errors)])
+    graph = trace_stack(flat_gradient, [torch.zeros_like(x), torch.zeros_like(errors)])
     assert_close(graph(x, errors), flat_gradient(x, errors), atol=1e-3, rtol=0)
 
 
@@ -238,7 +258,7 @@ def test_stacks_hold_every_job_once_and_none_keeps_the_other_workers_waiting(cou
         [replace(job_of_width(8 << power), seed=seed) for seed in range(count)]
         for power, count in enumerate(counts)
     ]
-    stacks = [stack.ensembles for stack in form_stacks(list(chain(*groups)), workers)]
+    stacks = form_stacks(list(chain(*groups)), workers)
     assert Counter(chain(*stacks)) == Counter(chain(*groups))
     share = sum(map(seconds, groups)) / workers
     for jobs in stacks:

@@ -19,6 +19,8 @@ from nnfit.recipe import Architecture, Recipe
 from nnfit.spec import Spec
 
 POINTS = range(20, 51)  # how many times a run is looked at, beside the first few steps
+# Rows times parameters. A compiled network has one core, and a larger one does better on them all.
+COMPILED_UP_TO = 2**26
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,17 @@ class Ensemble:
     def steps(self) -> int:
         return self.recipe.max_epochs * self.steps_per_epoch
 
+    @property
+    def compiles(self) -> bool:
+        """Whether the stacked engine compiles its step. Nothing but the job itself has a say, so
+        it rounds alike alone and in any sweep."""
+        hardware = self.hardware
+        if hardware.accelerator != "cpu" or hardware.bf16 or self.recipe.optimizer.is_marquardt:
+            return False
+        if hardware.compile is not None:
+            return hardware.compile
+        return self.batch_size * self.size.parameters <= COMPILED_UP_TO
+
     @cached_property
     def step_seconds(self) -> float:
         """A rough time for one uncompiled step of all members of a dense ensemble, on one core."""
@@ -141,6 +154,11 @@ class Ensemble:
     def sample(self) -> Tensor:
         """The training rows on which loss/train is measured: all, or an even spread of them."""
         return spread(self.split.kept.train, self.spec.inputs.rows_to_watch)
+
+    @cached_property
+    def mean_weight(self) -> float:
+        """Of the held-out rows."""
+        return float(row_weights(self.split.kept.dataset.rows)[self.split.held_out].mean())
 
     @cached_property
     def rival_loss(self) -> float:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from nnfit.data.folds import Fold
-from nnfit.data.samples import row_weights
 from nnfit.engines.ensemble import Ensemble
 from nnfit.evaluation.blending import Jury, select
 from nnfit.objectives.scores import decode
@@ -118,12 +117,6 @@ class Logbook:
         """Of each of the fold's replicas, at the step that was chosen."""
         chosen, members = self.weights[self.best or self.ensemble.steps], self.ensemble.members
         return [weights for member, weights in chosen.items() if members[member].fold is fold]
-
-    @property
-    def mean_weight(self) -> float:
-        """Of the held-out rows."""
-        split = self.ensemble.split
-        return float(row_weights(split.kept.dataset.rows)[split.held_out].mean())
 
     def held_out_predictions(self) -> Tensor:
         """(N, out_features), in the order of `split.held_out`, unflattered by early stopping."""

@@ -79,5 +79,5 @@ RULES: dict[str, Rule] = {
 
 
 def clipped(grad: Tensor, limit: Tensor) -> Tensor:
-    """`clip_grad_norm_`, on each row of (K, P)."""
-    return grad * (limit / ((grad * grad).sum(dim=1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)
+    """`clip_grad_norm_`, on each row of (..., P)."""
+    return grad * (limit / ((grad * grad).sum(dim=-1, keepdim=True).sqrt() + 1e-6)).clamp(max=1)

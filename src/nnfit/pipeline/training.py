@@ -6,7 +6,6 @@ from pathlib import Path
 from nnfit.engines.ddp.engine import fit_distributed
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
-from nnfit.engines.stacked.stacks import form_stacks
 from nnfit.engines.standard import fit_standard
 from nnfit.engines.workers import Report, Work, spread_over, usable_cores
 from nnfit.pipeline.plan import Plan
@@ -60,7 +59,7 @@ def _fit(plan: Plan, book: Logbook, session: Session) -> list[str]:
     if plan.engine == "stacked":
         from nnfit.engines.stacked.engine import fit_stacked  # which needs private parts of torch
 
-        fit_stacked([book], session, form_stacks([book.ensemble])[0].compile)
+        fit_stacked([book], session)
     elif book.ensemble.hardware.ranks > 1:
         fit_distributed(book, session)
     else:

@@ -50,12 +50,11 @@ class Ticket:
 
     runs: Sequence[Unplanned]
     checkpoint: Path | None
-    compile: bool
 
     @classmethod
     def of(cls, task: Task) -> Self:
         runs = [Unplanned(r.folder, r.composed, r.swept, r.checksums) for r in task.runs]
-        return cls(runs, task.checkpoint, task.compile)
+        return cls(runs, task.checkpoint)
 
     def execute(self, planner: Planner) -> None:
         try:
@@ -63,9 +62,7 @@ class Ticket:
         except UserError as error:
             self.fail(str(error))
             return
-        # accelerator=auto may have found a GPU here, for which nothing is compiled.
-        compile = self.compile and runs[0].plan.ensembles[0].hardware.is_one_cpu
-        if (task := Task(runs, self.checkpoint, compile)).unfinished():
+        if (task := Task(runs, self.checkpoint)).unfinished():
             task.execute()
 
     def fail(self, cause: str) -> None:

@@ -23,7 +23,6 @@ TRAINING = 0.8  # of the progress bar; writing the folders takes the rest
 class Task:
     runs: Sequence[Run]
     checkpoint: Path | None = None  # of a stack
-    compile: bool = False
 
     @property
     def seconds(self) -> float:
@@ -76,7 +75,7 @@ class Task:
 
         every = self.runs[0].plan.config.trainer.checkpoint_seconds
         session = Session(self.checkpoint, every, tick)
-        fit_stacked(books, session, self.compile)
+        fit_stacked(books, session)
         for run in runs:
             run.log(*session.notes)
 
@@ -92,10 +91,10 @@ def form_tasks(runs: Sequence[Run], checkpoints: Path, workers: int) -> list[Tas
     if not all(job.hardware.is_one_cpu for job in stackable):
         workers = 1  # stacks on a device run one after another, so the wider the better
     for stack in form_stacks(list(stackable), workers):
-        members = [stackable[job] for job in stack.ensembles]
-        # Named by its jobs, so that no other stack can take it for its own.
-        name = zlib.crc32(repr([stack.compile, *(run.folder.name for run in members)]).encode())
-        tasks.append(Task(members, checkpoints / f"{name:08x}.pt", stack.compile))
+        members = [stackable[job] for job in stack]
+        # Named by its jobs, so that no other stack takes it for its own. The flag is format 1's.
+        name = zlib.crc32(repr([False, *(run.folder.name for run in members)]).encode())
+        tasks.append(Task(members, checkpoints / f"{name:08x}.pt"))
     return sorted(tasks, key=lambda task: task.seconds, reverse=True)
 
 

@@ -1,33 +1,27 @@
-"""Gradient descent on a stack: one traced step, replayed on tiles of members that fit the cache."""
+"""Gradient descent on a stack: one definition of a step, either compiled or traced and replayed."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import grad
 from torch.func import vmap
-from torch.fx import GraphModule
 from torch.nn.functional import embedding
 
 from nnfit.data.batches import mix
 from nnfit.engines.ensemble import Ensemble
-from nnfit.engines.stacked import tables
-from nnfit.engines.stacked.compiler import Step, compiled
+from nnfit.engines.stacked import native, tables
 from nnfit.engines.stacked.flat import FlatNetwork
-from nnfit.engines.stacked.graphs import laid_out, trace, with_quick_tanh
-from nnfit.engines.stacked.replay import Replay
+from nnfit.engines.stacked.graphs import Arguments
+from nnfit.engines.stacked.replay import Tiles
 from nnfit.optim.rules import RULES, Settings, clipped
 from nnfit.optim.schedules import lr_factors
 
-# Members that a tile's size is a multiple of, when they go last in memory. Kernels then have no
-# leftover elements, which they would round differently.
-LANES = 32
-NARROW = 64  # elements of the largest weight, up to which members go last in memory
-TILE = 2**17  # activations of a tile, which should stay in the L2 cache
+TILE = 2**17  # activations of a tile of members that is replayed, which should stay in the L2 cache
+AHEAD = 2**20  # rows and factors of coming steps that are drawn up at a time
 
 
 def batch_loss(
@@ -50,176 +44,128 @@ class Descent:
         flat: FlatNetwork,
         theta: Tensor,
         buffers: dict[str, Tensor],
-        compile: bool,
     ) -> None:
         self.ensemble = ensemble = ensembles[0]
         self.flat, self.rule = flat, RULES[ensemble.recipe.optimizer.name]
-        self.count, self.device = len(theta), theta.device
-        self.members_last = theta.is_cpu and ensemble.size.largest <= NARROW
-        self.tile = self._tile_size()
-        # The last tile is filled up with copies of the last member, so that one graph serves all.
-        order = torch.arange(math.ceil(self.count / self.tile) * self.tile).clamp(
-            max=self.count - 1
-        )
+        self.buffers, self.device = buffers, theta.device
         everyone = [(each.recipe, member) for each in ensembles for member in each.members]
-        recipes, members = zip(*(everyone[index] for index in order.tolist()), strict=True)
+        recipes, members = zip(*everyone, strict=True)
 
         optimizers = [recipe.optimizer for recipe in recipes]
-        self.settings = torch.tensor(
-            [(o.lr, o.weight_decay, o.momentum, o.beta2) for o in optimizers], dtype=torch.float64
-        ).T
-        limits = [recipe.gradient_clip_val or math.inf for recipe in recipes]
-        self.limits = self._tiles(torch.tensor(limits, dtype=ensemble.dtype))
+        settings = [(o.lr, o.weight_decay, o.momentum, o.beta2) for o in optimizers]
+        self.settings, self.setting_of = torch.tensor(settings, dtype=torch.float64).unique(
+            dim=0, return_inverse=True
+        )
+        limits = [[recipe.gradient_clip_val or math.inf] for recipe in recipes]
+        self.limits = theta.new_tensor(limits)
         self.seeds = torch.tensor([mix(member.seed, 0) for member in members])
         self.shuffled = tables.Shuffled(ensemble, members) if ensemble.steps_per_epoch > 1 else None
         if self.shuffled:
-            self.tables = [self.shuffled.table.to(self.device)] * len(self.limits)
+            self.rows = self.shuffled.table.to(self.device)
         else:
-            self.tables = self._tiles(tables.training_rows(members, ensemble.dtype))
-        self.buffers = {name: self._tiles(values[order]) for name, values in buffers.items()}
-        self.slots = self.rule.slots + bool(
-            ensemble.recipe.averaging
-        )  # the average of theta is last
-        self.states = [
-            [tile, *(torch.zeros_like(tile) for _ in range(self.slots))]
-            for tile in self._tiles(theta[order])
-        ]
-        self.runs = self._prepare(compile)
+            self.rows = tables.training_rows(members, ensemble.dtype).to(self.device)
+        slots = self.rule.slots + bool(ensemble.recipe.averaging)  # the average of theta is last
+        self.state = [theta.clone(), *(torch.zeros_like(theta) for _ in range(slots))]
+        self._drawn = range(1), self._arguments(range(1))
+        self.method, self._run = self._prepare()
 
     @property
     def theta(self) -> Tensor:
-        """A copy: (K, P)."""
-        return torch.cat([state[0] for state in self.states])[: self.count].contiguous()
+        return self.state[0]
 
     @property
     def result(self) -> Tensor:
-        """A copy of the weights to score and keep: `theta`, or its moving average."""
-        slot = -1 if self.ensemble.recipe.averaging else 0
-        return torch.cat([state[slot] for state in self.states])[: self.count].contiguous()
-
-    @property
-    def state(self) -> list[Tensor]:
-        """Copies of theta and the optimizer's averages, each (K, P) however they are tiled."""
-        return [torch.cat(tiles)[: self.count] for tiles in zip(*self.states, strict=True)]
-
-    def load(self, state: list[Tensor]) -> None:
-        for tiles, values in zip(zip(*self.states, strict=True), state, strict=True):
-            for tile, saved in zip(tiles, values.split(self.tile), strict=True):
-                tile[: len(saved)] = saved
+        """The weights to score and keep: `theta`, or its moving average."""
+        return self.state[-1 if self.ensemble.recipe.averaging else 0]
 
     def advance(self, start: int, stop: int) -> None:
-        """Take steps `start` to `stop`. Each tile takes them all before the next begins."""
-        if start < stop:
-            for run, (fixed, changing) in zip(self.runs, self._arguments(start, stop), strict=True):
-                for arguments in zip(*changing, strict=True):
-                    run([*fixed, *arguments])
+        """Take steps `start` to `stop`."""
+        while start < stop:
+            steps, arguments = self._drawn_from(start)
+            self._run(arguments.part(steps=slice(start - steps.start, stop - steps.start)))
+            start = steps.stop
 
     def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
         """The rows and dropout keys that these members meet at `step`."""
-        keys = self._keys(step, step + 1)[0, members].to(self.device)
-        if self.shuffled:
-            return self.tables[0][self.shuffled.batches(step, step + 1)[0, members]], keys
-        return torch.cat(self.tables)[members].contiguous(), keys
+        keys = self._keys(range(step, step + 1))[0, members].to(self.device)
+        if not self.shuffled:
+            return self.rows[members], keys
+        steps, arguments = self._drawn_from(step)
+        return self.rows[arguments.changing[1][step - steps.start, members]], keys
 
-    def _step(self, *arguments: Tensor) -> tuple[Tensor]:
-        """Updates a tile's state in place. The arguments are those of `_arguments`."""
-        given = iter(arguments)
-        theta, *slots, limits, rows = islice(given, self.slots + 3)
-        buffers = {name: next(given) for name in self.buffers}
-        factors, *extras = given
-        if self.shuffled:
-            rows = embedding(extras.pop(0), rows)
-
+    def _step(self, lift: Callable, *tensors: Tensor) -> list[Tensor]:
+        """Updates the state in place, and returns it. `lift` makes one member's loss into that of
+        however many the tensors are for."""
+        state, (limits, *own), shared, (factors, *extras), _ = self._drawn[1].like(tensors)
+        rows = embedding(extras.pop(0), shared[0]) if self.shuffled else own.pop()
+        theta, *slots = state
         named = {
             name: view.detach().requires_grad_() for name, view in self.flat.named(theta).items()
         }
+        buffers = dict(zip(self.buffers, own, strict=True))
         with torch.enable_grad():
-            # Averaging over members would divide each one's gradient by K.
-            loss = vmap(partial(batch_loss, self.ensemble, self.flat))(
+            losses = lift(partial(batch_loss, self.ensemble, self.flat))(
                 named | buffers, rows, *extras
-            ).sum()
-        gradient = torch.cat([part.flatten(1) for part in grad(loss, list(named.values()))], dim=1)
+            )
+            # Averaging over members would divide each one's gradient by K.
+            parts = grad(losses.sum(), list(named.values()))
+        gradient = torch.cat([part.flatten(theta.ndim - 1) for part in parts], dim=-1)
         if self.ensemble.recipe.gradient_clip_val:
-            gradient = clipped(gradient, limits[:, None])
-        coefficients = list(factors.split(1, dim=1))
+            gradient = clipped(gradient, limits)
+        coefficients = list(factors.split(1, dim=-1))
         averaging = (slots.pop(), coefficients.pop()) if self.ensemble.recipe.averaging else None
         self.rule.update_(theta, gradient, *slots, *coefficients)
         if averaging:
             average, rate = averaging
             average.lerp_(theta, rate)
-        return (limits.clone(),)  # a compiled graph has to return something
+        return list(state)
 
-    def _arguments(self, start: int, stop: int) -> list[tuple[list[Tensor], list[Tensor]]]:
-        """For each tile: the tensors that every step takes, and those with an entry per step."""
-        steps = np.arange(start, stop)
-        factor = torch.from_numpy(
-            lr_factors(self.ensemble.recipe.schedule, steps, self.ensemble.steps)
-        )
-        lr, *others = self.settings
-        settings = Settings(torch.from_numpy(steps + 1.0)[:, None], lr * factor[:, None], *others)
-        factors = [value.to(self.ensemble.dtype) for value in self.rule.coefficients(settings)]
-        if self.ensemble.recipe.averaging:
-            rates = [[self.ensemble.averaging_rate(step + 1)] for step in range(start, stop)]
-            factors.append(torch.tensor(rates, dtype=self.ensemble.dtype))
-        changing = [torch.stack(torch.broadcast_tensors(*factors), dim=1).mT]  # (steps, K, factors)
+    def _drawn_from(self, step: int) -> tuple[range, Arguments]:
+        """Some steps that include this one, and their arguments."""
+        if step not in self._drawn[0]:
+            each = 8 + self.ensemble.batch_size * bool(self.shuffled)
+            stop = step + max(AHEAD // (len(self.limits) * each), 1)
+            steps = range(step, min(stop, self.ensemble.steps))
+            self._drawn = steps, self._arguments(steps)
+        return self._drawn
+
+    def _arguments(self, steps: range) -> Arguments:
+        own, changing = [self.limits, *self.buffers.values()], [self._factors(steps)]
         if self.shuffled:
-            changing.append(self.shuffled.batches(start, stop))
+            changing.append(self.shuffled.batches(steps.start, steps.stop))
         if self.flat.keys:
-            changing.append(self._keys(start, stop))
-        by_tile = zip(*(self._tiles(values, axis=1) for values in changing), strict=True)
-        fixed = zip(self.limits, self.tables, *self.buffers.values(), strict=True)
-        return [
-            ([*state, *constants], list(per_step))
-            for state, constants, per_step in zip(self.states, fixed, by_tile, strict=True)
-        ]
+            changing.append(self._keys(steps))
+        own, shared = (own, [self.rows]) if self.shuffled else ([*own, self.rows], [])
+        return Arguments(self.state, own, shared, [each.to(self.device) for each in changing])
 
-    def _keys(self, start: int, stop: int) -> Tensor:
+    def _factors(self, steps: range) -> Tensor:
+        """The optimizer's coefficients: (steps, K, factors)."""
+        ensemble, counts = self.ensemble, np.array(steps)
+        factor = torch.from_numpy(lr_factors(ensemble.recipe.schedule, counts, ensemble.steps))
+        lr, *others = self.settings.T
+        settings = Settings(torch.from_numpy(counts + 1.0)[:, None], lr * factor[:, None], *others)
+        factors = list(self.rule.coefficients(settings))
+        if ensemble.recipe.averaging:
+            rates = [[ensemble.averaging_rate(step + 1)] for step in steps]
+            factors.append(torch.tensor(rates, dtype=torch.float64))
+        distinct = torch.stack(torch.broadcast_tensors(*factors), dim=-1).to(ensemble.dtype)
+        return distinct.index_select(1, self.setting_of)
+
+    def _keys(self, steps: range) -> Tensor:
         """(steps, K) odd 32-bit numbers that depend on each member's seed and the step alone."""
-        by_step = torch.tensor([mix(step, 1) for step in range(start, stop)])
+        by_step = torch.tensor([mix(step, 1) for step in steps])
         return ((by_step[:, None] | 1) * (self.seeds | 1) >> 16).int() | 1
 
-    def _prepare(self, compile: bool) -> list[Step]:
-        """A function for each tile."""
-        tiles = [(fixed, [v[0] for v in changing]) for fixed, changing in self._arguments(0, 1)]
-        example = [*tiles[0][0], *tiles[0][1]]
-        graph = trace(self._step, example, self.members_last)
-        self.method = "traced"
-        if compile:
+    def _prepare(self) -> tuple[str, Callable[[Arguments], None]]:
+        """How the steps will be taken, in words, and the function that takes them."""
+        arguments, ensemble, failure = self._drawn[1], self.ensemble, ""
+        if ensemble.compiles:
             try:
-                native, self.method = compiled(graph, example, self.members_last), "compiled"
-                return [native] * len(tiles)
-            except (ImportError, OSError, RuntimeError) as error:
-                self.method = f"traced, and could not be compiled: {error}"
-        graph = with_quick_tanh(graph)
-        return [self._replayed(graph, fixed, inboxes) for fixed, inboxes in tiles]
-
-    def _replayed(self, graph: GraphModule, fixed: list[Tensor], inboxes: list[Tensor]) -> Step:
-        changing = [*fixed[: self.slots + 1], *inboxes]
-        bound = Replay(graph, [*fixed, *inboxes], changing, self.members_last)
-        replay: Callable[[], None] = bound
-        if self.device.type == "cuda":
-            try:
-                replay, self.method = bound.captured(changing), "captured in a CUDA graph"
-            except RuntimeError as error:
-                self.method = f"traced, and could not be captured in a CUDA graph: {error}"
-
-        def run(arguments: list[Tensor]) -> None:
-            for inbox, values in zip(inboxes, arguments[len(fixed) :], strict=True):
-                inbox.copy_(values)
-            replay()
-
-        return run
-
-    def _tile_size(self) -> int:
-        if self.device.type != "cpu":
-            return self.count
-        multiple = LANES if self.members_last else 1
-        most = (
-            TILE * torch.get_num_threads() // (self.ensemble.batch_size * self.ensemble.size.units)
-        )
-        tiles = math.ceil(self.count / max(most, multiple, torch.get_num_threads()))
-        return math.ceil(self.count / tiles / multiple) * multiple
-
-    def _tiles(self, values: Tensor, axis: int = 0) -> list[Tensor]:
-        pieces = values.to(self.device).split(self.tile, dim=axis)
-        return [laid_out(piece, self.members_last, axis) for piece in pieces]
+                step = partial(self._step, lambda loss: loss)
+                return "compiled", native.compiled(step, arguments, ensemble)
+            except native.FAILURES as error:
+                failure = f", and could not be compiled: {error}"
+        most = TILE * torch.get_num_threads() // (ensemble.batch_size * ensemble.size.units)
+        most = max(most, torch.get_num_threads()) if self.device.type == "cpu" else len(self.limits)
+        tiles = Tiles(partial(self._step, vmap), arguments, most)
+        return tiles.method + failure, tiles

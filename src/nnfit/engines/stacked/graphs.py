@@ -1,13 +1,13 @@
-"""Tracing a stacked function once, so that replaying it skips `torch.func` and `nn.Module`.
+"""Tracing a function once, so that replaying it skips `torch.func` and `nn.Module`.
 
 A batched matrix product is the wrong tool at both ends of the range of sizes, and is swapped out
 as it is traced.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import chain, islice
 from types import NotImplementedType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,19 +21,51 @@ aten = torch.ops.aten
 WIDE = 2**21  # multiply-adds of one member's product, from which oneDNN repays its set-up
 FULL_ROW = 16  # a product with fewer columns leaves vector registers part empty, and is slow
 
+ALL = slice(None)
 _MINUS_ONE = torch.tensor(-1.0)
 
 
-def trace(function: Callable, example: Sequence[Tensor], members_last: bool = False) -> GraphModule:
-    swaps: dict[Any, Callable] = {
-        aten.bmm.default: partial(_product, members_last=members_last),
-        # The backward pass starts from ones_like(loss), which would keep the loss itself alive.
-        aten.ones_like.default: lambda x, **_: torch.ones(x.shape, dtype=x.dtype, device=x.device),
+class Arguments(NamedTuple):
+    """A step's tensors, by what they vary with. One member's at one step lack those axes."""
+
+    state: Sequence[Tensor]  # (K, ...), which the step updates in place
+    own: Sequence[Tensor]  # (K, ...)
+    shared: Sequence[Tensor]
+    changing: Sequence[Tensor]  # (steps, K, ...)
+    results: Sequence[Tensor] = ()  # (steps, K, ...), which the step fills
+
+    @property
+    def flat(self) -> list[Tensor]:
+        return list(chain(*self))
+
+    def like(self, flat: Sequence[Tensor]) -> "Arguments":
+        """Other tensors, grouped as these are."""
+        given = iter(flat)
+        return Arguments(*(list(islice(given, len(group))) for group in self))
+
+    def part(self, members: int | slice = ALL, steps: int | slice = ALL) -> "Arguments":
+        state, own = ([each[members] for each in group] for group in (self.state, self.own))
+        changing, results = ([each[steps, members] for each in group] for group in self[-2:])
+        return Arguments(state, own, self.shared, changing, results)
+
+
+def trace(function: Callable, example: Sequence[Tensor], swaps: dict[Any, Callable]) -> GraphModule:
+    """`function` as a graph of ATen's operators, with those in `swaps` written otherwise."""
+    # The backward pass starts from ones_like(loss), which would keep the loss itself alive.
+    ones = {
+        aten.ones_like.default: lambda x, **_: torch.ones(x.shape, dtype=x.dtype, device=x.device)
     }
     copies = [tensor.clone() for tensor in example]
     # Without a mode to share, every node makes its own, which is half the cost of tracing.
     with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))):
-        graph = make_fx(lambda *tensors: function(*tensors), swaps)(*copies)
+        graph = make_fx(lambda *tensors: function(*tensors), swaps | ones)(*copies)
+    graph.graph.eliminate_dead_code()
+    return graph
+
+
+def trace_stack(function: Callable, example: Sequence[Tensor]) -> GraphModule:
+    """A function of all members at once, in the operators that torch runs fastest."""
+    graph = trace(function, example, {aten.bmm.default: _product})
     for node in graph.graph.nodes:
         if _does_nothing(node):
             node.replace_all_uses_with(node.all_input_nodes[0])
@@ -41,12 +73,6 @@ def trace(function: Callable, example: Sequence[Tensor], members_last: bool = Fa
     for node in _calls(graph, aten.transpose.int):
         _fold_transpose(node)
     graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return graph
-
-
-def with_quick_tanh(graph: GraphModule) -> GraphModule:
-    """Swap tanh(x) for 2 sigmoid(2x) - 1, which is as exact and several times as fast on a CPU."""
     for node in _calls(graph, aten.tanh.default):
         if node.meta["val"].is_cpu and node.meta["val"].element_size() >= 4:
             node.target = quick_tanh
@@ -55,16 +81,9 @@ def with_quick_tanh(graph: GraphModule) -> GraphModule:
 
 
 def quick_tanh(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """2 sigmoid(2x) - 1, which is as exact as tanh and several times as fast on a CPU."""
     half = torch.add(x, x, out=out).sigmoid_()
     return torch.add(_MINUS_ONE, half, alpha=2, out=half)
-
-
-def laid_out(values: Tensor, members_last: bool, axis: int = 0) -> Tensor:
-    """A copy of the same shape. With `members_last`, neighbours in memory lie along `axis`, so that
-    a vector instruction serves many members, however narrow their layers are."""
-    if not members_last:
-        return values.clone(memory_format=torch.contiguous_format)
-    return values.movedim(axis, -1).clone(memory_format=torch.contiguous_format).movedim(-1, axis)
 
 
 def _calls(graph: GraphModule, target: Callable) -> list[Node]:
@@ -94,19 +113,17 @@ def _fold_transpose(node: Node) -> None:
     node.replace_all_uses_with(product)
 
 
-def _product(a: Tensor, b: Tensor, members_last: bool) -> Tensor | NotImplementedType:
+def _product(a: Tensor, b: Tensor) -> Tensor | NotImplementedType:
     (_, rows, inner), columns = a.shape, b.shape[2]
     if inner == 1:
         return a * b
-    if members_last:
-        return (a[:, :, :, None] * b[:, None]).sum(dim=2)
     on_onednn = a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.is_available()
     if on_onednn and rows * inner * columns >= WIDE:
         return torch.ops.nnfit.wide_product(a, b)
     return NotImplemented
 
 
-# An operator, so that tracing and Inductor keep it whole. `custom_op` would add 10 us to each call.
+# An operator, so that tracing keeps it whole. `custom_op` would add 10 us to each call.
 torch.library.define("nnfit::wide_product", "(Tensor a, Tensor b) -> Tensor")
 
 

@@ -5,6 +5,7 @@ depends only on constants are already there, so a step is just the remaining ari
 into the same memory.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
-from nnfit.engines.stacked.graphs import laid_out, quick_tanh
+from nnfit.engines.stacked.graphs import Arguments, quick_tanh, trace_stack
 
 aten = torch.ops.aten
 
@@ -29,6 +30,42 @@ _BINDINGS = {
 }
 
 
+class Tiles:
+    """A stack's step, replayed on at most `most` members at a time, which take all their steps
+    before the next begin."""
+
+    def __init__(self, step: Callable, example: Arguments, most: int) -> None:
+        count, self.method = len(example.state[0]), "traced"
+        size = math.ceil(count / math.ceil(count / most))
+        graphs: dict[int, GraphModule] = {}  # by the number of members, which is less in the last
+        self.tiles = []
+        for members in (slice(first, first + size) for first in range(0, count, size)):
+            tile = example.part(members, steps=0)
+            tile = tile._replace(changing=[each.clone() for each in tile.changing])
+            if (key := len(tile.state[0])) not in graphs:
+                graphs[key] = trace_stack(step, tile.flat)
+            self.tiles.append((members, tile.changing, self._bound(graphs[key], tile)))
+
+    def __call__(self, arguments: Arguments) -> None:
+        for members, inboxes, replay in self.tiles:
+            for values in zip(*arguments.part(members).changing, strict=True):
+                for inbox, value in zip(inboxes, values, strict=True):
+                    inbox.copy_(value)
+                replay()
+
+    def _bound(self, graph: GraphModule, tile: Arguments) -> Callable[[], None]:
+        changing = [*tile.state, *tile.changing]
+        replay = Replay(graph, tile.flat, changing)
+        if not changing[0].is_cuda:
+            return replay
+        try:
+            self.method = "captured in a CUDA graph"
+            return replay.captured(changing)
+        except RuntimeError as error:
+            self.method = f"traced, and could not be captured in a CUDA graph: {error}"
+            return replay
+
+
 class Replay(Interpreter):
     """`graph` bound to `arguments`. It may write to them, and the caller to those in `changing`."""
 
@@ -37,10 +74,8 @@ class Replay(Interpreter):
         graph: GraphModule,
         arguments: Sequence[Tensor],
         changing: Sequence[Tensor],
-        members_last: bool,
     ) -> None:
         super().__init__(graph, garbage_collect_values=False)
-        self.members, self.members_last = len(arguments[0]), members_last
         self.changing = {_memory(tensor) for tensor in changing}
         self.varying = set(self.changing)  # and all that is computed from them
         self.calls: list[Callable[[], object]] = []
@@ -70,8 +105,7 @@ class Replay(Interpreter):
         if node.op != "call_function":
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
-        # A view that suited the traced strides may need a copy under ours.
-        op: Any = aten.reshape.default if node.target in _RESHAPES else node.target
+        op: Any = node.target
         if isinstance(op, OpOverload) and op._schema.is_mutable:
             if _memory(args[0]) in self.changing:  # the update, which must wait for a real step
                 self.calls.append(partial(getattr(args[0], op._opname), *args[1:], **kwargs))
@@ -82,15 +116,10 @@ class Replay(Interpreter):
         made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         if all(_memory(tensor) in read for tensor in made):
             return result
-        if isinstance(result, Tensor) and result.shape[:1] == (self.members,) and self.members_last:
-            made = [result := laid_out(result, members_last=True)]
         if read & self.varying:
             self.varying |= set(map(_memory, made))
             self.calls.append(_into(made, op, args, kwargs))
         return result
-
-
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def _into(buffers: list[Tensor], op: Any, args: tuple, kwargs: dict) -> Callable[[], object]:

@@ -12,7 +12,7 @@ from torch.nn.functional import one_hot, pad
 from nnfit.engines.ensemble import Ensemble
 from nnfit.engines.stacked import tables
 from nnfit.engines.stacked.flat import FlatNetwork
-from nnfit.engines.stacked.graphs import trace, with_quick_tanh
+from nnfit.engines.stacked.graphs import trace_stack
 from nnfit.optim.marquardt import LevenbergMarquardt
 
 Named = dict[str, Tensor]
@@ -56,17 +56,13 @@ class SecondOrder:
 
     @property
     def theta(self) -> Tensor:
-        return self.optimizer.theta.clone()
+        return self.optimizer.theta
 
     result = theta
 
     @property
     def state(self) -> list[Tensor]:
         return self.optimizer.state
-
-    def load(self, state: list[Tensor]) -> None:
-        for tensor, saved in zip(self.state, state, strict=True):
-            tensor.copy_(saved)
 
     def advance(self, start: int, stop: int) -> None:
         for step in range(start, stop):
@@ -128,7 +124,7 @@ def _traced(function: Callable, buffers: Named, example: list[Tensor]) -> Callab
     def stacked(*tensors: Tensor) -> Tensor:
         return vmap(function)(dict(zip(buffers, tensors, strict=False)), *tensors[len(buffers) :])
 
-    graph = with_quick_tanh(trace(stacked, [*buffers.values(), *example]))
+    graph = trace_stack(stacked, [*buffers.values(), *example])
     return partial(graph.forward, *buffers.values())
 
 

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -18,17 +17,10 @@ MOST_PARAMETERS = 2_000_000
 STACK_BYTES = 2**28
 STACK_JOBS = 256  # results are written stack by stack, so this also bounds what a kill can lose
 GPU_ROOM = 8  # times both limits: a GPU runs stacks one by one, and a narrow one leaves it idle
-# Estimated seconds of uncompiled training. Compiling saves about half, and first takes 10 s.
-COMPILE_FROM = 15.0
-STEP_SECONDS = 7e-5  # of a step, however few its members
-SET_UP_SECONDS = 0.2  # of a stack: tracing it, and looking at it as it trains
+REPLAY_SECONDS = 7e-5  # of a step that is not compiled, however few its members
+SET_UP_SECONDS = 0.1  # of a stack: preparing its step, and looking at it as it trains
+FOLDER_SECONDS = 0.01  # of a job: scoring its model, and writing its files
 SLIVER = 0.15  # of a worker's share. A smaller piece of a group would not repay its set-up
-
-
-@dataclass(frozen=True)
-class Stack:
-    ensembles: Sequence[Ensemble]
-    compile: bool = False
 
 
 def obstacle(ensemble: Ensemble) -> str | None:
@@ -83,7 +75,7 @@ def _is_pure(owner: object, function: Callable[..., Tensor], *example: Tensor) -
     return repr(vars(owner)) == before
 
 
-def form_stacks(ensembles: Sequence[Ensemble], workers: int = 1) -> list[Stack]:
+def form_stacks(ensembles: Sequence[Ensemble], workers: int = 1) -> list[list[Ensemble]]:
     """Group ensembles that can share a step, in stacks small enough for memory and, where the
     work is worth it, numerous enough for `workers`."""
     groups: dict[Hashable, list[Ensemble]] = defaultdict(list)
@@ -93,22 +85,28 @@ def form_stacks(ensembles: Sequence[Ensemble], workers: int = 1) -> list[Stack]:
     share = sum(map(seconds, groups.values())) / workers
     for group in sorted(groups.values(), key=seconds):
         length = seconds(group) / share
-        pieces = _for_memory(group, workers) or _for_balance(group, filled, filled + length)
-        compile = _should_compile(group[: math.ceil(len(group) / min(workers, len(pieces)))])
-        stacks += [Stack(piece, compile) for piece in pieces]
+        stacks += _for_memory(group, workers) or _for_balance(group, filled, filled + length)
         filled += length
     return stacks
 
 
 def seconds(ensembles: Sequence[Ensemble]) -> float:
-    """A rough time for these ensembles as one uncompiled stack."""
-    return SET_UP_SECONDS + ensembles[0].steps * (
-        STEP_SECONDS + sum(ensemble.step_seconds for ensemble in ensembles)
-    )
+    """A rough time for these ensembles as one stack."""
+    training = ensembles[0].steps * step_seconds(ensembles)
+    return SET_UP_SECONDS + training + FOLDER_SECONDS * len(ensembles)
+
+
+def step_seconds(ensembles: Sequence[Ensemble]) -> float:
+    """A rough time for a step of a stack, on one core."""
+    if not (first := ensembles[0]).compiles:
+        return REPLAY_SECONDS + sum(ensemble.step_seconds for ensemble in ensembles)
+    parameters, units, _ = first.size
+    each = first.batch_size * (parameters * 4e-11 + units * 5e-10) + parameters * 4e-10
+    return len(ensembles) * len(first.members) * each
 
 
 def _for_memory(group: list[Ensemble], workers: int) -> list[list[Ensemble]] | None:
-    """Equal stacks, which can share a compiled step. None if one stack holds the whole group."""
+    """Equal stacks, or None if one stack holds the whole group."""
     room = GPU_ROOM if group[0].hardware.accelerator == "cuda" else 1
     most = min(max(room * STACK_BYTES // _bytes(group[0]), 1), room * STACK_JOBS)
     if len(group) <= most:
@@ -122,17 +120,6 @@ def _for_balance(group: list[Ensemble], start: float, stop: float) -> list[list[
     ends = range(math.ceil(start + SLIVER), math.floor(stop - SLIVER) + 1)
     cuts = {round((end - start) / (stop - start) * len(group)) for end in ends}
     return [group[a:b] for a, b in pairwise(sorted({0, *cuts, len(group)}))]
-
-
-def _should_compile(share: Sequence[Ensemble]) -> bool:
-    """By the size of one worker's share alone. Were a warm cache to count, a command could round
-    one way today and another tomorrow."""
-    ensemble = share[0]
-    if ensemble.hardware.accelerator != "cpu" or ensemble.recipe.optimizer.is_marquardt:
-        return False
-    if ensemble.hardware.compile is not None:
-        return ensemble.hardware.compile
-    return seconds(share) >= COMPILE_FROM
 
 
 def _signature(ensemble: Ensemble) -> Hashable:

@@ -15,6 +15,8 @@ from nnfit.data.folds import Fold
 from nnfit.data.samples import row_weights
 from nnfit.engines.ensemble import Ensemble, Member
 
+SPARE_ROWS = 16  # after the last, into which compiled code may read as it loads a whole vector
+
 
 def table(fold: Fold, rows: Tensor, dtype: torch.dtype) -> Tensor:
     """(N, inputs + targets + 1)"""
@@ -50,7 +52,8 @@ class Shuffled:
         folds = dict.fromkeys(member.fold for member in members)
         tables = [table(fold, fold.train, ensemble.dtype) for fold in folds]
         # Each fold's rows follow a row of weight 0, which is the one that NO_ROW picks.
-        self.table = torch.cat([part for t in tables for part in (torch.zeros_like(t[:1]), t)])
+        parts = [part for t in tables for part in (torch.zeros_like(t[:1]), t)]
+        self.table = torch.cat([*parts, parts[0].expand(SPARE_ROWS, -1)])
         ends = accumulate(len(t) + 1 for t in tables)
         starts = {fold: end - len(fold.train) for fold, end in zip(folds, ends, strict=True)}
         self._starts = torch.tensor([starts[fold] for fold, _ in members], dtype=torch.int32)

@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	$$name $(SUPPORTED) && echo $$name && exit; done; echo python3)
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt
-BENCHMARKS := thermometer ablation throughput honesty accuracy tables commands diagnosis recording modalities search faults intervals evaluating exports gpu
+BENCHMARKS := thermometer ablation throughput honesty accuracy tables commands diagnosis recording modalities pretrained search faults intervals evaluating exports gpu
 
 # Makes the environment $(1), or makes it anew if a wrong Python has left one there.
 define environment
@@ -15,7 +15,7 @@ define environment
 	$(PYTHON) -m venv --clear $(1); }
 endef
 
-.PHONY: setup train test test-sklearn lint bench peers
+.PHONY: setup train test test-sklearn test-pretrained lint bench peers
 
 setup: .venv/.installed
 
@@ -31,15 +31,19 @@ train: setup
 test: setup
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-# scikit-learn stays out of .venv. This environment has it, and sees everything in .venv.
-test-sklearn: .peers/sklearn/.installed
-	.peers/sklearn/bin/python -m pytest tests/sklearn
+# SciPy and torchvision stay out of .venv, since Lightning would import them at every start.
+test-sklearn test-pretrained: test-%: .peers/%/.installed
+	.peers/$*/bin/python -m pytest tests/$*
 
-.peers/sklearn/.installed: .venv/.installed
+ADDS_sklearn := scikit-learn==1.9.1
+ADDS_pretrained := timm transformers
+
+# Each of these environments adds its packages to everything in .venv.
+.peers/sklearn/.installed .peers/pretrained/.installed: .peers/%/.installed: .venv/.installed
 	$(BIN)/python -m venv $(@D)
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> $$($(@D)/bin/python -c "import site; print(site.getsitepackages()[0])")/nnfit-venv.pth
-	$(@D)/bin/python $(PIP) scikit-learn==1.9.1
+	$(@D)/bin/python $(PIP) $(ADDS_$*)
 	touch $@
 
 lint: setup
@@ -52,7 +56,7 @@ bench: setup peers
 	set -e; for name in $(BENCHMARKS); do echo "## $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 # Peers live apart from .venv: they bring SciPy, which slows every `import lightning` by a second.
-peers: .peers/jax/.installed .peers/tables/.installed
+peers: .peers/jax/.installed .peers/tables/.installed .peers/pretrained/.installed
 
 .peers/jax/.installed:
 	$(call environment,$(@D))

@@ -37,6 +37,9 @@ model:
   source: null  # the same as _target_: your own nn.Module, as module.Class
   start_from: null  # an earlier run's folder
   freeze: []
+  backbone: null  # these three are for model=pretrained
+  finetune: null
+  backbone_rate: null
 
 optimizer:
   lr: null

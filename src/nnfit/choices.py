@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from nnfit.spec import Images, Pairs, Tabular, Tokens
+from nnfit.spec import Features, Images, Pairs, Tabular, Tokens, TunedImages, TunedTokens
 
 
 def _within(module: str, *functions: str, **classes: str) -> dict[str, str]:
@@ -34,7 +34,10 @@ NETWORKS: dict[type, dict[str, str]] = {
     | _DENSE,
     Tokens: _within("nnfit.networks.sequence", cnn="TextCNN", rnn="RNN", lstm="LSTM", gru="GRU"),
     Pairs: _within("nnfit.networks.recommender", recommender="Recommender"),
-}
+} | dict.fromkeys(
+    (Features, TunedImages, TunedTokens),
+    _within("nnfit.networks.pretrained", pretrained="Pretrained"),
+)
 ACTIVATIONS = (
     _within("torch.nn", tanh="Tanh", hardtanh="Hardtanh", sigmoid="Sigmoid", softplus="Softplus")
     | _within("torch.nn", relu="ReLU", leaky_relu="LeakyReLU", gelu="GELU", silu="SiLU")

@@ -84,7 +84,9 @@ class FitModule(L.LightningModule):
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
     def configure_optimizers(self) -> Any:
-        optimizer = self._new_optimizer([p for p in self.parameters() if p.requires_grad])
+        optimizer = self._new_optimizer(self._trained())
+        for group in optimizer.param_groups:
+            group["lr"] *= group.get("lr_scale", 1)
         # Under mixed precision, Lightning refuses to clip for an optimizer that has this set.
         vars(optimizer).pop("_step_supports_amp_scaling", None)
         if self.schedule == "constant":
@@ -126,7 +128,13 @@ class FitModule(L.LightningModule):
     def _log_mean(self, name: str, loss: Tensor, size: Any) -> None:
         self.log(name, loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=size)
 
-    def _new_optimizer(self, parameters: list[nn.Parameter]) -> Optimizer:
+    def _trained(self) -> list[Any]:
+        """The parameters that learn, in the network's `parameter_groups()` if it has that."""
+        if not callable(groups := getattr(self.network, "parameter_groups", None)):
+            return [p for p in self.parameters() if p.requires_grad]
+        return [g | {"params": [p for p in g["params"] if p.requires_grad]} for g in groups()]
+
+    def _new_optimizer(self, parameters: list[Any]) -> Optimizer:
         rate = {} if self.hparams["lr"] is None else {"lr": self.hparams["lr"]}
         if callable(self.optimizer):
             return self.optimizer(parameters, **rate)

@@ -33,6 +33,11 @@ class Architecture(Struct, frozen=True):
         """Units of each hidden layer."""
         return self.width if isinstance(self.width, tuple) else (self.width,) * self.depth
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has no hidden layer, a pretrained backbone aside."""
+        return self.name == "linear" or not self.widths
+
 
 class Optimizer(Struct, frozen=True):
     name: Choice = "adam"

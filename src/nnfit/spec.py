@@ -13,6 +13,9 @@ class _Kind(Struct, frozen=True, tag=True):
     is_light: ClassVar[bool] = False
     is_padded: ClassVar[bool] = False  # a row ends in zeros, which a batch may cut off
     suits_bf16: ClassVar[bool] = False
+    is_pretrained: ClassVar[bool] = False  # rows are for a backbone, or have been through one
+    is_costly: ClassVar[bool] = False  # a fit takes so long that a run makes as few as it can
+    most_looks: ClassVar[int] = 50  # at a network as it trains
     rows_to_watch: ClassVar[int] = 1024  # on which the training loss is measured
     rows_to_score: ClassVar[int] = 100_000  # behind the training scores
 
@@ -69,7 +72,58 @@ class Pairs(_Kind, frozen=True):
     numbers: ClassVar[int] = 0
 
 
-Inputs = Tabular | Images | Tokens | Pairs
+class Features(Tabular, frozen=True):
+    """Floats of shape (B, numbers), which a frozen backbone has made of images or texts."""
+
+    is_pretrained: ClassVar[bool] = True
+
+
+class Backbone(Struct, frozen=True):
+    """A pretrained network, less its classifier."""
+
+    name: str
+    checksum: str  # of its config and weights
+    config: str  # the text of its config.json
+    folder: str = ""  # that holds its weights on this machine, if they are needed
+    side: int = 0  # of the images that it takes; 0 if it takes text
+    padding: int = 0  # its tokenizer's id for that
+    pools_first: bool = False  # whether a text's features are its first token's, and not the mean
+
+
+class Tuning(Struct, frozen=True):
+    """How much of a backbone learns."""
+
+    layers: int | None  # the last ones; None for all, with the embeddings or the stem
+    rate: float  # its learning rate, over the head's
+
+
+class TunedImages(Images, frozen=True):
+    """Pixels from 0 to 255, for a backbone that is fine-tuned."""
+
+    backbone: Backbone
+    tuning: Tuning
+
+    is_pretrained: ClassVar[bool] = True
+    is_costly: ClassVar[bool] = True
+    most_looks: ClassVar[int] = 5
+    rows_to_watch: ClassVar[int] = 64
+
+
+class TunedTokens(Tokens, frozen=True):
+    """The ids of a backbone's own tokens, for one that is fine-tuned."""
+
+    backbone: Backbone
+    tuning: Tuning
+
+    suits_bf16: ClassVar[bool] = True
+    is_pretrained: ClassVar[bool] = True
+    is_costly: ClassVar[bool] = True
+    most_looks: ClassVar[int] = 5
+    rows_to_watch: ClassVar[int] = 64
+    rows_at_once: ClassVar[int] = 1024  # it sorts them by length, and takes a few at a time
+
+
+Inputs = Tabular | Images | Tokens | Pairs | Features | TunedImages | TunedTokens
 
 
 class Target(Struct, frozen=True):

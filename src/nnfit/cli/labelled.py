@@ -20,7 +20,8 @@ FEW = 0.02  # of the rows; so many may equal a training row by chance, and hardl
 def read_for(model: Model, run: Path, source: Path, given: Mapping[str, str]) -> Labelled:
     """With a note if the model was trained on some of them."""
     layout, weight = Layout.typed(given), given.get("data.weight")
-    data = read_labelled(model.encoder, model.spec.targets, source, layout, weight)
+    data = read_labelled(model.encoder.plain, model.spec.targets, source, layout, weight)
+    data = replace(data, rows=model.encoder.from_plain(data.rows))
     if data.rows.weights is not None and not data.rows.weights.any():
         raise UserError(f"data.weight={weight} is 0 in every row, which leaves none to score.")
     if not (run / TRAINED_ON).exists() or (trained_on := read_trained_on(run)) is None:

@@ -34,6 +34,9 @@ class ModelConfig(Section, frozen=True):
     replicas: Annotated[int, Meta(ge=1, le=256)] | None = None
     start_from: str | None = None
     freeze: tuple[str, ...] | str = ()
+    backbone: str | None = None
+    finetune: Annotated[int, Meta(ge=0)] | Literal["all"] | None = None
+    backbone_rate: Positive | None = None
 
 
 class Chosen(Section, frozen=True):

@@ -59,6 +59,26 @@ class Encoder(Struct, frozen=True, tag=True):
         raise NotImplementedError
 
     @property
+    def plain(self) -> "Encoder":
+        """The one for a network from scratch. A pretrained backbone's encoder wraps it."""
+        return self
+
+    def from_plain(self, rows: "Rows") -> "Rows":
+        """Rows that `plain` has encoded, as this one encodes them."""
+        return rows
+
+    def front(self) -> nn.Module:
+        """The part of `encode` that an export holds too: a frozen backbone."""
+        return nn.Identity()
+
+    def save_files(self, run: Path) -> None:
+        """Write into a run's folder whatever it needs beside its own fields."""
+
+    def with_files_in(self, run: Path | None) -> Self:
+        """An encoder that finds those files in `run`, or that names no path if that is None."""
+        return self
+
+    @property
     def lone_input(self) -> str | None:
         """The input's name if there is only one and it is a number, so the fit can be drawn."""
         return None
@@ -193,6 +213,7 @@ class Dataset:
     plot_range: tuple[float, float] | None = None  # of a lone input; by default its extent
     columns: list[tuple[str, str]] = field(default_factory=list)  # (column, how it was taken)
     notes: list[str] = field(default_factory=list)
+    encoding_notes: list[str] = field(default_factory=list)  # that hold for this encoder alone
 
     @property
     def spec(self) -> Spec:

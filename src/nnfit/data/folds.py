@@ -1,7 +1,7 @@
 """Which rows train and which are held out, and the scaling that each such choice learns."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -79,6 +79,11 @@ class Split:
     scope: str = ""  # what is new about the rows that the score speaks for
     notes: list[str] = field(default_factory=list)
     is_plain: bool = True  # hardly any rows are tied, by group or by time
+
+    def of(self, dataset: Dataset) -> "Split":
+        """The same split of the same rows, encoded another way."""
+        moved = {fold: replace(fold, dataset=dataset) for fold in (*self.folds, self.kept)}
+        return replace(self, folds=tuple(moved[fold] for fold in self.folds), kept=moved[self.kept])
 
     @cached_property
     def units(self) -> Tensor:

@@ -31,6 +31,7 @@ _BY_ENCODER = {
     "ImageEncoder": SOURCES["images"],
     "TextEncoder": SOURCES["text"],
     "RatingsEncoder": SOURCES["ratings"],
+    "BackboneEncoder": "nnfit.data.pretrained.source.BackboneSource",
     "ArrayEncoder": "nnfit.data.loaders.ArraySource",
 }
 _BY_INPUTS = {Tabular: "table", Images: "images", Tokens: "text", Pairs: "ratings"}

@@ -144,7 +144,7 @@ def _linear_layers(record: Record) -> int:
     design = record.recipe.architecture
     # Text networks have a recurrent cell, or take the maximum over the words.
     bends = design.name in NON_LINEAR or record.spec.inputs.is_padded
-    if bends or design.source or design.activation != "identity" or design.name == "linear":
+    if bends or design.source or design.activation != "identity" or design.is_linear:
         return 0
     return len(design.widths) + 1
 
@@ -155,7 +155,7 @@ def _restraint(recipe: Recipe) -> str | None:
         return f"A weight decay of {optimizer.weight_decay:g}"
     if design.dropout >= 0.8:
         return f"A dropout of {design.dropout:g}"
-    if design.name != "linear" and min(design.widths) <= 2:
+    if not design.is_linear and min(design.widths) <= 2:
         return f"A width of {min(design.widths)}"
     return None
 

@@ -55,9 +55,9 @@ class Remedies:
             if self.recipe.patience:  # which a named recipe would not have
                 changes.setdefault("trainer.patience", self.recipe.patience)
         changes |= dict.fromkeys(self._outranking(changes), "null")
-        if self.config.model.start_from:  # the earlier run's design cannot change
+        if self.config.model.start_from or self.inputs.is_pretrained:  # the design is given
             changes = {key: value for key, value in changes.items() if not DESIGN.match(key)}
-            changes = changes or self._slower()
+            changes = changes or (self.stalled() if kind == "underfitting" else self._slower())
         return [f"{key}={_typed(value)}" for key, value in changes.items()]
 
     def unscaled_inputs(self) -> Overrides:
@@ -154,7 +154,7 @@ class Remedies:
 
     @property
     def _is_line(self) -> bool:
-        return self.recipe.architecture.name == "linear"
+        return self.recipe.architecture.is_linear
 
     @property
     def _would_overfit(self) -> bool:

@@ -18,7 +18,7 @@ from nnfit.objectives.scores import mean
 from nnfit.recipe import Architecture, Recipe
 from nnfit.spec import Spec
 
-POINTS = range(20, 51)  # how many times a run is looked at, beside the first few steps
+FEWEST_LOOKS = 20  # at a run, beside those at its first few steps
 # Rows times parameters. A compiled network has one core, and a larger one does better on them all.
 COMPILED_UP_TO = 2**26
 
@@ -132,7 +132,7 @@ class Ensemble:
     @cached_property
     def stride(self) -> int:
         """Steps from one look at the run to the next."""
-        points = min(max(self.recipe.max_epochs // 4, POINTS[0]), POINTS[-1])
+        points = min(max(self.recipe.max_epochs // 4, FEWEST_LOOKS), self.spec.inputs.most_looks)
         stride = math.ceil(self.steps / points)
         if self.recipe.patience:
             stride = min(stride, math.ceil(self.recipe.patience / 4) * self.steps_per_epoch)
@@ -179,7 +179,8 @@ class Ensemble:
         return 1 / max(self.recipe.averaging * step, 1)
 
     def frozen(self) -> list[str]:
-        parameters = self.network(self.seed).named_parameters() if self.adapt_ else ()
+        may_freeze = self.adapt_ or self.spec.inputs.is_costly
+        parameters = self.network(self.seed).named_parameters() if may_freeze else ()
         return [name for name, parameter in parameters if not parameter.requires_grad]
 
     def network(self, seed: int, fold: Fold | None = None) -> nn.Module:

@@ -44,9 +44,9 @@ def judge(
         said.append(decisive.in_words(name, spec))
     if held_out and decisive is held_out:
         said += _reach(problem)
-        if drift := _drift(problem, predicted["val"]):
-            findings.append(drift)
-            said.append("The errors drift, so expect larger ones further ahead.")
+    if held_out and (drift := _drift(problem, predicted["val"])):
+        findings.append(drift)
+        said.append("The errors drift, so expect larger ones further ahead.")
     if start and (setback := _setback(problem, predicted, start, lr)):
         findings.append(setback)
         said.append("Training made the starting model worse.")

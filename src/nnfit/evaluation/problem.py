@@ -41,10 +41,16 @@ class Problem:
     split: Split
     prints: Tensor  # a fingerprint of each row's inputs
     doubt: str = ""  # why the held-out score may be too good
+    plain: Dataset | None = None  # the rows before they were encoded for a backbone, if they were
 
     @classmethod
     def of(
-        cls, given: Dataset, data: config.Data, options: config.Validation, seen: Seen | None = None
+        cls,
+        given: Dataset,
+        data: config.Data,
+        options: config.Validation,
+        seen: Seen | None = None,
+        for_backbone: Callable[[Dataset], Dataset] | None = None,
     ) -> Self:
         dataset = given if data.outliers == "keep" else without_wild_rows(given)
         prints = copies.fingerprints(dataset.rows.inputs)
@@ -67,7 +73,9 @@ class Problem:
         elif seen and old is not None and old.any():
             note = f"The earlier run trained on {old.sum():,} of these rows, which are not scored."
             ties = ties.pinning(old, note)
-        return cls(given, split(dataset, options, ties), prints, doubt)
+        if for_backbone is None:
+            return cls(given, split(dataset, options, ties), prints, doubt)
+        return cls(given, split(for_backbone(dataset), options, ties), prints, doubt, dataset)
 
     @property
     def dataset(self) -> Dataset:
@@ -75,7 +83,7 @@ class Problem:
 
     @cached_property
     def baseline(self) -> Baseline:
-        return Baseline(self.split)
+        return Baseline(self.split.of(self.plain) if self.plain else self.split)
 
     @cached_property
     def training_sample(self) -> Tensor:
@@ -94,17 +102,18 @@ class Problem:
         }
         return scored | ({"test": Scored(test.targets, test.weights)} if test else {})
 
-    def predictions(self, model: Predictor, held_out: Tensor | None) -> dict[str, Tensor]:
+    def predictions(
+        self, model: Predictor, held_out: Tensor | None, dataset: Dataset
+    ) -> dict[str, Tensor]:
         """For the rows in `scored`. Those for held-out rows are given, since `model` saw them."""
-        predicted = {"train": model.apply_to(self.dataset.rows.inputs, self.training_sample)}
+        predicted = {"train": model.apply_to(dataset.rows.inputs, self.training_sample)}
         predicted |= {} if held_out is None else {"val": held_out}
-        test = self.dataset.test
-        return predicted | ({"test": model.apply_to(test.inputs)} if test else {})
+        return predicted | ({"test": model.apply_to(dataset.test.inputs)} if dataset.test else {})
 
     @cached_property
     def baseline_predictions(self) -> dict[str, Tensor]:
         held_out = self.baseline.held_out if self.split.folds else None
-        return self.predictions(self.baseline.kept, held_out)
+        return self.predictions(self.baseline.kept, held_out, self.plain or self.dataset)
 
     @cached_property
     def checksum(self) -> str:

@@ -34,7 +34,7 @@ def split(dataset: Dataset, options: config.Validation, ties: Ties | None = None
     if is_scarce := is_auto and not options.share and share * ties.count < FEWEST_HELD_OUT:
         share = FEWEST_HELD_OUT / ties.count
     is_small = is_auto and is_cheap and count <= TEN_FOLDS_UP_TO
-    wanted = options.folds or (10 if is_small else 5)
+    wanted = options.folds or (3 if dataset.spec.inputs.is_costly else 10 if is_small else 5)
     if ties.times is None:
         name, folds = _at_random(dataset, ties, kind, wanted, share, options.seed)
     else:
@@ -86,7 +86,8 @@ def _as_given(dataset: Dataset, ties: Ties, is_plain: bool) -> Split:
 def _choose(dataset: Dataset, ties: Ties) -> str:
     count = len(dataset.rows)
     if not dataset.spec.inputs.is_light or count > KFOLD_UP_TO:
-        return "kfold" if ties.count < 4 * FEWEST_HELD_OUT else "holdout"
+        most_share = 1 / 2 if dataset.spec.inputs.is_costly else 1 / 4
+        return "kfold" if most_share * ties.count < FEWEST_HELD_OUT else "holdout"
     is_few = (ties.count if ties.are_set_points else count) <= LOO_UP_TO
     return "loo" if is_few and ties.times is None else "kfold"
 

@@ -35,8 +35,9 @@ def calibrate_(
     model.thresholds = [None if label is None else Threshold(label) for label in labels]
     if held_out is None:
         return None
-    if not spec.inputs.is_light and any(target.classes for target in spec.targets):
-        model.temperature, held_out = fit_temperature(held_out, split)  # tables stop early instead
+    stops_early = spec.inputs.is_light and not spec.inputs.is_pretrained  # as tables do instead
+    if not stops_early and any(target.classes for target in spec.targets):
+        model.temperature, held_out = fit_temperature(held_out, split)
     held, held_out = split.held_out, model.signed(held_out)
     targets, weights = rows.targets[held], None if rows.weights is None else rows.weights[held]
     parts = Parts.of(split.units, weights)

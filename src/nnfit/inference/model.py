@@ -196,8 +196,9 @@ class Model(nn.Module):
         return with_predictions(self, frame, self.encoder.encode(frame), checked_level(level))
 
     def save(self, folder: Path) -> None:
+        self.encoder.save_files(folder)
         description = _Description(
-            msgspec.to_builtins(self.encoder),
+            msgspec.to_builtins(self.encoder.with_files_in(None)),
             self.spec.targets,
             [part.architecture for part in self.parts],
             [part.share for part in self.parts],
@@ -234,7 +235,7 @@ class Model(nn.Module):
         try:
             saved = msgspec.json.decode(content["description"], type=_Description)
             require_named(run, saved.architectures, source)
-            encoder = decode_encoder(saved.encoder, source)
+            encoder = decode_encoder(saved.encoder, source).with_files_in(path.parent)
             scalings = saved.scalings or [0] * len(saved.shares)
             model = cls(
                 encoder,

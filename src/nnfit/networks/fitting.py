@@ -2,7 +2,8 @@
 
 A network that has a method `fit_(sample)` is handed a `TrainingSample` of its fold, and keeps
 what it learns from them, such as quantiles, in buffers. One that has a method `penalty()` has that
-number added to its training loss.
+number added to its training loss. One that has `parameter_groups()` gives the optimizer those, and
+a group's `lr_scale` multiplies the learning rate.
 """
 
 from typing import NamedTuple

@@ -55,7 +55,7 @@ def assemble(plan: Plan, books: list[Logbook]) -> Blend:
 
 def describe(recipe: Recipe) -> str:
     design = recipe.architecture
-    shape = "" if design.name == "linear" else " " + "-".join(map(str, design.widths))
+    shape = "" if design.is_linear else " " + "-".join(map(str, design.widths))
     copies = f"{recipe.replicas} x " if recipe.replicas > 1 else ""
     return f"{copies}{design.name}{shape} by {recipe.optimizer.name}"
 

@@ -45,9 +45,10 @@ def check_unchanged(folder: Path, composed: Composed, plan: Plan) -> bool:
         return True
     launch, fits = files.read_launch(folder), True
     if launch.origin not in ("", plan.origin):
+        start = plan.config.model.start_from
+        changed = f"model in model.start_from={start}" if start else "pretrained backbone"
         raise UserError(
-            f"The model in model.start_from={plan.config.model.start_from} has changed "
-            f"since {folder} was started, so it cannot be resumed. "
+            f"The {changed} has changed since {folder} was started, so it cannot be resumed. "
             "Restore that model, or start a new run."
         )
     if not launch.data:  # it was stopped before it had read its rows

@@ -52,7 +52,9 @@ def in_earlier_terms(dataset: Dataset, config: Config) -> Dataset:
     from nnfit.data.inheritance import aligned  # it imports every source
 
     earlier = _earlier(config)
-    dataset = aligned(dataset, earlier.encoder, earlier.scaler)
+    dataset = aligned(dataset, earlier.encoder.plain, earlier.scaler)
+    if earlier.spec.inputs.is_pretrained:  # its scaler is for the rows as the backbone has them
+        dataset = dataclasses.replace(dataset, adapt_scaler_=None)
     note = f"Started from {config.model.start_from}"
     if len(earlier.parts) > 1:
         note += f", with one of its {len(earlier.parts)} networks"
@@ -95,7 +97,7 @@ def seen_before(config: Config) -> Seen | None:
 
     def seen(dataset: Dataset, prints: Tensor) -> Tensor | None:
         earlier, trained_on = _earlier(config), inherited_rows(config)
-        sides = {getattr(each.encoder, "side", None) for each in (earlier, dataset)}
+        sides = {getattr(each.encoder.plain, "side", None) for each in (earlier, dataset)}
         if trained_on is None or len(sides) > 1:  # a resized image has another fingerprint
             return None
         return were_trained_on(trained_on, _has_same_targets(earlier, dataset), dataset, prints)
@@ -130,6 +132,10 @@ def starting_model(config: Config, dataset: Dataset) -> Model | None:
 def origin_checksum(config: Config) -> str:
     """Of the model that the run starts from, or empty if there is none."""
     return _opened(config)[1] if config.model.start_from else ""
+
+
+def earlier_model(config: Config) -> Model | None:
+    return _earlier(config) if config.model.start_from else None
 
 
 def _earlier(config: Config) -> Model:

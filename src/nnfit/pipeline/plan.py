@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
 import torch
@@ -25,6 +26,7 @@ from nnfit.optim.optimizers import torch_optimizer
 from nnfit.optim.schedules import torch_scheduler
 from nnfit.pipeline.finetuning import (
     adaptation,
+    earlier_model,
     in_earlier_terms,
     origin,
     origin_checksum,
@@ -80,11 +82,13 @@ class Planner:
         if needs_trainer(config):
             check_trainer_options(config)
         source, earlier = self._source(config.data), origin(config)
-        if earlier and isinstance(earlier.encoder, source.encoder):
+        if earlier and isinstance(earlier.encoder.plain, source.encoder):
             config = msgspec.structs.replace(
-                config, data=source.continued(config.data, earlier.encoder)
+                config, data=source.continued(config.data, earlier.encoder.plain)
             )
-        problem = self._problem(config)
+        problem = self._problem(config, (earlier.design if earlier else config.model).name)
+        if problem.plain:
+            source = sources.source_of(problem.dataset.encoder)
         hardware, adapt_ = _hardware(config, problem.dataset), adaptation(config, problem.dataset)
         if earlier and earlier.is_double and config.trainer.precision == "auto":
             hardware = replace(hardware, dtype=torch.float64, bf16=False)
@@ -102,28 +106,40 @@ class Planner:
             _check(ensemble)
         if not self.remote:
             team.check(hardware)
-        return Plan(
-            config, problem, ensembles, *_engine(config, ensembles), origin_checksum(config)
-        )
+        backbone = getattr(problem.dataset.encoder, "backbone", None)
+        start = origin_checksum(config) or (backbone.checksum if backbone else "")
+        return Plan(config, problem, ensembles, *_engine(config, ensembles), start)
 
     def _source(self, options: Data) -> sources.Source:
         if options.name not in self._sources:
             self._sources[options.name] = sources.chosen_source(options)
         return self._sources[options.name]
 
-    def _problem(self, config: Config) -> Problem:
-        rows = msgspec.json.encode(msgspec.structs.replace(config.data, batch_size=None))
-        if rows not in self._datasets:
-            self._datasets[rows] = self.dataset or sources.load(
-                config.data, self._source(config.data)
-            )
-        key = rows + msgspec.json.encode([config.validation, config.model.start_from])
-        if key not in self._problems:
+    def _problem(self, config: Config, network: str) -> Problem:
+        model, data = config.model, msgspec.structs.replace(config.data, batch_size=None)
+        settings: list[object] = [data, config.validation, model.start_from]
+        for_backbone = None
+        if network == "pretrained":
+            settings += [model.backbone, model.finetune, model.backbone_rate]
+            settings += [config.accelerator, config.trainer.precision]
+            for_backbone = partial(self._for_backbone, config)
+            if not model.start_from:  # the size is the backbone's
+                data = msgspec.structs.replace(data, size=None)
+        elif model.backbone or model.backbone_rate or model.finetune is not None:
+            raise UserError("model.backbone and its fine-tuning need model=pretrained. Add that.")
+        if (rows := msgspec.json.encode(data)) not in self._datasets:
+            self._datasets[rows] = self.dataset or sources.load(data, self._source(data))
+        if (key := msgspec.json.encode(settings)) not in self._problems:
             dataset = in_earlier_terms(self._datasets[rows], config)
             self._problems[key] = Problem.of(
-                dataset, config.data, config.validation, seen_before(config)
+                dataset, data, config.validation, seen_before(config), for_backbone
             )
         return self._problems[key]
+
+    def _for_backbone(self, config: Config, dataset: Dataset) -> Dataset:
+        from nnfit.pipeline.backbones import for_backbone  # it imports the sources that it serves
+
+        return for_backbone(config, _hardware(config, dataset), earlier_model(config), dataset)
 
 
 def hardware_is_there(config: Config) -> None:
@@ -173,6 +189,13 @@ def _check(ensemble: Ensemble) -> None:
         raise UserError(
             f"Folds times model.replicas make {len(ensemble.members):,} networks; the limit is "
             f"{MOST_NETWORKS:,}. Lower model.replicas or use validation=kfold."
+        )
+    if ensemble.spec.inputs.is_costly and (
+        recipe.optimizer.is_full_batch or recipe.architecture.init != "default"
+    ):
+        raise UserError(
+            "A backbone keeps its pretrained weights and is tuned in small steps. Leave out "
+            "model.init, optimizer=lbfgs and optimizer=lm, or add model.finetune=0."
         )
     if recipe.patience and not ensemble.split.folds:
         raise UserError("trainer.patience needs held-out rows, and validation=none has none.")

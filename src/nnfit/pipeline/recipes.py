@@ -62,6 +62,8 @@ def _allows_lm(config: Config) -> bool:
 
 def _overridden(recipe: Recipe, config: Config, dataset: Dataset) -> Recipe:
     design = _typed(config.model, Architecture)
+    if "width" in design and not recipe.architecture.depth:  # a linear head
+        design.setdefault("depth", 1)
     if config.activation.name != "auto":
         design["activation"] = config.activation.name
     optimizer = recipe.optimizer

@@ -27,6 +27,8 @@ from nnfit.pipeline.plan import Plan
 from nnfit.recipe import Recipe
 from nnfit.record import FORMAT, CurvePlot, Metrics, Record, Scores
 
+FEW_ROWS, GOOD = 2_000, 0.9  # images or texts; accuracy or R²
+
 
 class Result(NamedTuple):
     record: Record
@@ -60,7 +62,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = Fa
         if explains and "val" in answers:
             picked = problem.split.held_out
             worst = mistakes(model, answers["val"], dataset.rows, picked, dataset.row_name)
-        notes += _way_to_go_on(plan, book.ensemble.recipe)
+        notes += _way_to_go_on(plan, book.ensemble.recipe) + _advice(plan, metrics)
     else:
         book, notes, metrics.status = books[0], [], "diverged"
         sentence = f"The run diverged: its loss stopped being finite by step {book.diverged_at:,}."
@@ -82,7 +84,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = Fa
         explanation=explanation,
         mistakes=worst,
         columns=dataset.columns,
-        notes=dataset.notes + problem.split.notes + notes,
+        notes=dataset.encoding_notes + dataset.notes + problem.split.notes + notes,
         coefficients=coefficients(model) if model else "",
         losses=judged.losses,
         command=command,
@@ -111,7 +113,7 @@ def _start(plan: Plan) -> Predictions:
         return {}
     rows = problem.split.held_out if problem.split.folds else None
     held_out = None if rows is None else model.apply_to(problem.dataset.rows.inputs, rows)
-    return problem.predictions(model, held_out)
+    return problem.predictions(model, held_out, problem.dataset)
 
 
 def _way_to_go_on(plan: Plan, recipe: Recipe) -> list[str]:
@@ -121,6 +123,17 @@ def _way_to_go_on(plan: Plan, recipe: Recipe) -> list[str]:
         return []
     command = longer_training(Path(start).expanduser(), recipe.max_epochs)
     return [f"To train it for longer and still be scored: {command}"] if command else []
+
+
+def _advice(plan: Plan, metrics: Metrics) -> list[str]:
+    """For a small or weak run that learned its user's images or texts from scratch."""
+    dataset, scores = plan.problem.dataset, metrics.test or metrics.val or {}
+    if not (dataset.rows.originals and plan.config.data.path) or dataset.spec.inputs.is_pretrained:
+        return []
+    is_weak = any(scores.get(key, 1.0) < GOOD for key in ("accuracy", "r2"))
+    if len(dataset.rows) >= FEW_ROWS and not is_weak:
+        return []
+    return ["From scratch, a network needs many rows. Try model=pretrained, which needs far fewer."]
 
 
 def _scores(problem: Problem, predicted: Predictions) -> dict[str, Scores]:

@@ -82,7 +82,7 @@ def _settings(plan: Plan, record: Record) -> dict[str, Setting]:
     return {
         "data": plan.config.data.name,
         "model": design.source or design.name,
-        "model.width": float(max(design.widths)),
+        "model.width": float(max(design.widths, default=0)),
         "model.depth": float(len(design.widths)),
         "activation": design.activation,
         "optimizer": recipe.optimizer.name,

@@ -23,6 +23,11 @@ _UNREADABLE = (
 )  # fmt: skip
 
 
+def cache_folder() -> Path:
+    """For what only saves time, and may be deleted."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnfit"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which becomes `path` if the block ends well, with the same permissions.

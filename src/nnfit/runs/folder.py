@@ -18,6 +18,7 @@ from nnfit.runs.trust import is_harmless
 METRICS = "metrics.json"  # written last: a run is over once it says so
 RECORD = "record.msgpack"
 MODEL = "model.pt"
+BACKBONE = "model.backbone"  # a frozen one's config and weights, which the model needs
 REPORT = "report.html"
 LOG = "train.log"
 LAUNCH = "launch.json"
@@ -126,7 +127,7 @@ def check_free(folder: Path) -> None:
             f"{folder} already holds a run. Choose another folder, "
             f"or continue an unfinished run with resume={folder}."
         )
-    for name in (METRICS, MODEL, REPORT, LEADERBOARD, SWEEP, HYDRA, CHECKPOINTS):
+    for name in (METRICS, MODEL, BACKBONE, REPORT, LEADERBOARD, SWEEP, HYDRA, CHECKPOINTS):
         if (folder / name).exists():
             raise UserError(f"{folder} already holds {name}, which a run would overwrite.")
 

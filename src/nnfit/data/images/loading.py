@@ -129,7 +129,7 @@ def load(options: config.Data) -> Dataset:
         encoder=encoder,
         rows=replace(dataset.rows, inputs=store),
         test=test and replace(test, inputs=kept(encoder.store(paths_of(test)))),
-        notes=notes + reason + dataset.notes,
+        encoding_notes=notes + reason,
     )
 
 

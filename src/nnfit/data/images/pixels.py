@@ -38,6 +38,7 @@ class ImageFiles:
     side: int
     white: float  # the value that stands for white in images of more than 8 bits
     black: float = 0.0
+    resize: Callable[[Image.Image], Image.Image] | None = None  # by default, all is squeezed in
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -51,8 +52,10 @@ class ImageFiles:
 
     def decode(self, path: Path) -> np.ndarray:
         """Upright, opaque and square: (C, side, side)."""
-        image = read_rgb(path, self.side, self.black, self.white)
-        image = image.resize((self.side, self.side), Image.Resampling.BILINEAR)
+        image, square = read_rgb(path, self.side, self.black, self.white), (self.side, self.side)
+        image = (
+            self.resize(image) if self.resize else image.resize(square, Image.Resampling.BILINEAR)
+        )
         if self.channels == 1:
             return np.asarray(image.convert("L"))[None]
         return np.asarray(image).transpose(2, 0, 1)

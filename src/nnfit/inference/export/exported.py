@@ -16,6 +16,7 @@ class Exported(nn.Module):
     def __init__(self, model: Model, level: float, has_details: bool) -> None:
         super().__init__()
         self.model, self.level, self.has_details = model, level, has_details
+        self.front = model.encoder.front()
         self.signature = source_of(model.encoder).signature(model.encoder)
         # Every column's first code, every column's second, and so on: each (C,).
         codes = zip_longest(*(c.codes for c in self.signature.columns), fillvalue=math.nan)
@@ -36,12 +37,12 @@ class Exported(nn.Module):
         return getattr(self.model.scaler, "extent", None)
 
     def forward(self, rows: Tensor) -> Tensor | dict[str, Tensor]:
-        return self.details(rows) if self.has_details else self.model(self._with_gaps(rows))
+        return self.details(rows) if self.has_details else self.model(self._encoded(rows))
 
     def details(self, rows: Tensor) -> dict[str, Tensor]:
-        return self.model.answers(self._with_gaps(rows), self.level)._asdict()
+        return self.model.answers(self._encoded(rows), self.level)._asdict()
 
-    def _with_gaps(self, rows: Tensor) -> Tensor:
+    def _encoded(self, rows: Tensor) -> Tensor:
         for code in self.codes:
             rows = rows.masked_fill(rows == code, math.nan)
-        return rows
+        return self.front(rows)

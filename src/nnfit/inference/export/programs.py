@@ -44,4 +44,5 @@ def _traced(exported: Exported) -> ExportedProgram:
 def _facts(exported: Exported) -> str:
     facts = {"input": exported.signature.text, "output": exported.output_names}
     more = {"level": exported.level} if exported.has_details else {}
-    return json.dumps({**facts, **more, "encoder": msgspec.to_builtins(exported.model.encoder)})
+    encoder = msgspec.to_builtins(exported.model.encoder.with_files_in(None))
+    return json.dumps({**facts, **more, "encoder": encoder})

@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,7 +17,7 @@ import torch
 from nnfit.engines.stacked.graphs import Arguments
 from nnfit.engines.stacked.native.module import module_for
 from nnfit.engines.stacked.native.program import Processor
-from nnfit.runs.files import write
+from nnfit.runs.files import cache_folder, write
 
 # Bytes of a vector and the number of vector registers, by torch's name for an instruction set.
 VECTORS = {"AVX512": (64, 32), "AVX2": (32, 16)}
@@ -80,10 +79,6 @@ def kernel_for(step: Callable, example: Arguments, name: str | None) -> Kernel:
         path.parent.mkdir(parents=True, exist_ok=True)
         write(path, hashlib.sha256(code).digest() + code)
     return Kernel(code)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnfit"
 
 
 def _machine_code(step: Callable, example: Arguments) -> bytes:

@@ -1,12 +1,18 @@
+from collections import Counter
+
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nnfit import config
+from nnfit.data.dataset import in_batches
 from nnfit.data.text import loading as text
-from nnfit.data.text.tokens import tokenize
+from nnfit.data.text.tokens import RESERVED, Corpus, tokenize
 from nnfit.errors import UserError
 from nnfit.evaluation.splits import split
+from nnfit.spec import Tokens
 
 ROWS = ["good,a fine film", "bad,a dull film", "good,fine work", "bad,dull work", "good,superb"]
 
@@ -128,3 +134,30 @@ def test_a_text_is_never_cut_in_silence(load, tmp_path):
     assert load(rows, length=400).rows.inputs.shape == (6, 300)
     (frame,) = load(rows).encoder.read(tmp_path / "reviews.csv")
     assert "first 256 tokens of 1 texts" in frame.attrs["notes"][-1]
+
+
+@given(
+    st.lists(st.none() | st.text(" \t\n\xa0\u2028aAbß1.,'é字\u0e01ﬁ", max_size=30), max_size=8),
+    st.integers(1, 12),
+)
+def test_a_corpus_has_the_tokens_of_each_text_alone(texts, most):
+    cells = pd.Series(texts, dtype="str")
+    corpus, plain = Corpus.of(cells, most), tokenize(cells, most)
+    counts = Counter(token for text in plain for token in text if token not in RESERVED)
+    vocabulary = corpus.vocabulary()
+    assert vocabulary == (*RESERVED, *dict(counts.most_common()))
+    assert [[vocabulary[n] for n in row if n] for row in corpus.ids(vocabulary)] == plain
+    assert corpus.cut == sum(len(text) > most for text in tokenize(cells, most + 1))
+
+
+def test_texts_are_scored_in_pieces_of_like_length_and_come_back_in_order():
+    generator = torch.Generator().manual_seed(0)
+    lengths = torch.randint(200, (1500,), generator=generator)
+    ids = torch.arange(1, 1501)[:, None] * (torch.arange(200) < lengths[:, None])
+    rows = torch.randperm(1500, generator=generator)[:1200]
+    batches, order = in_batches(ids, rows, Tokens(1501))
+    batches = list(batches)
+    assert torch.equal(
+        torch.cat([each.sum(dim=1) for each in batches])[order], ids[rows].sum(dim=1)
+    )
+    assert sum(each.numel() for each in batches) < 1.2 * lengths[rows].sum()

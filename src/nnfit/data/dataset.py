@@ -21,6 +21,8 @@ from nnfit.spec import Images, Inputs, Pairs, Spec, Target
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+TOKENS_AT_ONCE = 8192
+
 
 class Store(Protocol):
     """Encoded inputs, fetched by row number: a tensor, or something that streams from disk."""
@@ -256,6 +258,20 @@ class Dataset:
             for path in getattr(values, "paths", ()):  # images that stream are not read for this
                 crc = zlib.crc32(f"{path.name!a}{path.stat().st_size}".encode(), crc)
         return f"{len(self.rows)}:{crc:08x}"
+
+
+def in_batches(inputs: Store, rows: Tensor, kind: Inputs) -> tuple[Iterator[Tensor], Tensor]:
+    """`inputs[rows]` in pieces for a network that is not training, and the index that puts their
+    results in the order of `rows`. Texts of like length share a piece, without spare padding."""
+    if not kind.is_padded or len(rows) <= kind.rows_at_once:
+        return (inputs[part] for part in rows.split(kind.rows_at_once)), torch.arange(len(rows))
+    lengths = torch.cat([inputs[part].count_nonzero(dim=1) for part in rows.split(4096)])
+    lengths, order = lengths.clamp(min=1).sort(stable=True)
+    # Within a piece lengths are within about a quarter, and add up to about TOKENS_AT_ONCE.
+    keys = lengths.cumsum(dim=0) // TOKENS_AT_ONCE + (3 * lengths.clamp(min=8).log2()).long()
+    sizes = keys.unique_consecutive(return_counts=True)[1].tolist()
+    pieces = zip(rows[order].split(sizes), lengths.split(sizes), strict=True)
+    return (inputs[part][:, : int(own[-1])] for part, own in pieces), order.argsort()
 
 
 def _picked(values: Tensor | None, rows: Tensor) -> Tensor | None:

@@ -56,7 +56,10 @@ class Fold:
         return rows.split(self.dataset.encoder.inputs.rows_at_once)
 
     def inputs(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
-        x = self.scaler(self.dataset.rows.inputs[rows])
+        return self.scaled(self.dataset.rows.inputs[rows], dtype)
+
+    def scaled(self, encoded: Tensor, dtype: torch.dtype) -> Tensor:
+        x = self.scaler(encoded)
         return x.to(dtype) if x.is_floating_point() else x
 
     def targets(self, rows: Tensor, dtype: torch.dtype) -> Tensor:

@@ -133,7 +133,9 @@ class Ensemble:
     def stride(self) -> int:
         """Steps from one look at the run to the next."""
         points = min(max(self.recipe.max_epochs // 4, FEWEST_LOOKS), self.spec.inputs.most_looks)
-        stride = math.ceil(self.steps / points)
+        # Scoring a large holdout that often would take longer than a short run's training.
+        scored = len(self.split.kept.val) - self.spec.inputs.rows_to_score
+        stride = max(math.ceil(self.steps / points), scored // self.batch_size)
         if self.recipe.patience:
             stride = min(stride, math.ceil(self.recipe.patience / 4) * self.steps_per_epoch)
         return stride

@@ -19,6 +19,7 @@ from torch.func import functional_call
 
 from nnfit.callbacks.recorder import Recorder
 from nnfit.choices import is_code
+from nnfit.data.dataset import in_batches
 from nnfit.datamodule import FoldDataModule
 from nnfit.engines.logbook import Weights
 from nnfit.engines.progress import Look, Progress, State
@@ -270,12 +271,11 @@ class MemberFit(Recorder):
         ensemble, fold = self.ensemble, self.fold
         self.module.eval()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=ensemble.hardware.bf16):
-            parts = (
-                fold.inputs(part, ensemble.dtype).to(self.device) for part in fold.batches(rows)
-            )
+            pieces, order = in_batches(fold.dataset.rows.inputs, rows, ensemble.spec.inputs)
+            parts = (fold.scaled(piece, ensemble.dtype).to(self.device) for piece in pieces)
             outputs = [functional_call(self.module.network, self.average, x) for x in parts]
         self._train_mode()
-        return torch.cat(outputs).to("cpu", ensemble.dtype)
+        return torch.cat(outputs).to("cpu", ensemble.dtype)[order]
 
     def _score(self, rows: Tensor, among: Tensor) -> tuple[Tensor, float]:
         """Outputs, and the summed loss, with row weights that average 1 over the rows `among`."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from nnfit.cores import sharing_cores
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.member import MemberFit
 from nnfit.engines.progress import Progress
@@ -77,7 +78,7 @@ class Engine:
     def _train_here(self, progress: Progress, index: int, until: int, session: Session) -> None:
         with session.holding_signals():
             fit = self.new_fit(progress, index, until, session)
-            with session.running(fit.ensemble.hardware):
+            with session.running(fit.ensemble.hardware), sharing_cores():
                 fit.run()
             if session.interrupted:
                 session.close(progress)

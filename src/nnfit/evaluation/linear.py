@@ -1,5 +1,7 @@
 """Weighted least squares and logistic regression, for one ridge after another."""
 
+import warnings
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,8 +14,11 @@ class Design:
     def __init__(self, x: Tensor, weights: Tensor) -> None:
         self.weights, self.total = weights, float(weights.sum())
         if x.is_sparse:
-            self.z, self.axes = x, None
-            self.squares = x.coalesce().square().t() @ weights
+            x, self.axes = x.coalesce(), None
+            self.squares = x.square().t() @ weights
+            # Products with compressed rows are twenty times as quick. torch calls them beta.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                self.z, self.z_t = x.to_sparse_csr(), x.t().to_sparse_csr()
             return
         self.center = weights @ x / self.total
         size = (weights @ (x - self.center).square() / self.total).sqrt()
@@ -22,6 +27,7 @@ class Design:
         x = (x - self.center) / size
         self.squares, axes = _principal_axes(x * weights.sqrt()[:, None])
         self.z, self.axes = x @ axes, axes / size[:, None]
+        self.z_t = self.z.T
 
     def in_features(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """A linear map of `z`, as one of the features that were given."""
@@ -90,7 +96,7 @@ class LinearFit:
                 errors = outputs - wanted
                 losses = errors[0].square() / 2
             errors, pull = errors * shares, weight * (penalty / design.total)
-            slopes = (z.t() @ errors.T).T + pull, errors.sum(dim=1, keepdim=True)
+            slopes = (design.z_t @ errors.T).T + pull, errors.sum(dim=1, keepdim=True)
             theta.grad = (torch.cat(slopes, dim=1) * units).contiguous()
             return losses @ shares + (pull * weight).sum() / 2
 

@@ -11,7 +11,7 @@ import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
-from nnfit.data.dataset import Encoder, Scaler, Store
+from nnfit.data.dataset import Encoder, Scaler, Store, in_batches
 from nnfit.data.sources import decode_encoder, source_of
 from nnfit.errors import UserError
 from nnfit.evaluation.decisions import Threshold, choose
@@ -152,7 +152,8 @@ class Model(nn.Module):
 
     def apply_to(self, inputs: Store, rows: Tensor | None = None) -> Tensor:
         """Predictions for `inputs[rows]`, however many they are."""
-        return torch.cat([self(batch) for batch in self._batches(inputs, rows)])
+        batches, order = self._batches(inputs, rows)
+        return torch.cat([*map(self, batches)])[order]
 
     def answers(self, rows: Tensor, level: float = LEVEL) -> Answers:
         """All that `nnfit predict` says of encoded rows. Exports trace this very method."""
@@ -173,8 +174,9 @@ class Model(nn.Module):
         self, inputs: Store, rows: Tensor | None = None, level: float = LEVEL
     ) -> Answers:
         """`answers` for `inputs[rows]`, however many they are."""
-        pieces = [self.answers(batch, level) for batch in self._batches(inputs, rows)]
-        return Answers(*map(torch.cat, zip(*pieces, strict=True)))
+        batches, order = self._batches(inputs, rows)
+        pieces = [self.answers(batch, level) for batch in batches]
+        return Answers(*map(torch.cat, zip(*pieces, strict=True))).at(order)
 
     def choices(self, prediction: Tensor) -> Tensor:
         """(B, out_features) -> (B, len(targets)): the class to predict, or 0 for a quantity."""
@@ -185,9 +187,9 @@ class Model(nn.Module):
         positives = [threshold.label if threshold else None for threshold in self.thresholds]
         return score(answers, targets, self.spec, weights, positives)
 
-    def _batches(self, inputs: Store, rows: Tensor | None) -> Iterator[Tensor]:
+    def _batches(self, inputs: Store, rows: Tensor | None) -> tuple[Iterator[Tensor], Tensor]:
         rows = torch.arange(len(inputs)) if rows is None else rows
-        return (inputs[part] for part in rows.split(self.spec.inputs.rows_at_once))
+        return in_batches(inputs, rows, self.spec.inputs)
 
     def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
         """`frame` with the columns that `nnfit predict` adds."""

@@ -19,7 +19,7 @@ from nnfit.data.tables.reading import blaming
 from nnfit.data.tables.survey import Survey
 from nnfit.data.tables.targets import target_names
 from nnfit.data.text.lines import holds_lines, stream_lines
-from nnfit.data.text.tokens import MOST_WORDS, RESERVED, UNKNOWN, to_ids, tokenize, vocabulary
+from nnfit.data.text.tokens import MOST_WORDS, RESERVED, UNKNOWN, Corpus
 from nnfit.errors import UserError
 from nnfit.spec import Target, Tokens
 
@@ -59,14 +59,14 @@ class TextEncoder(Encoder, frozen=True):
             with blaming(path):
                 (texts,) = self.fields.cells(piece)
             long = texts[strings(texts).str.len() > self.length / 2]  # a token for case, at most
-            cut += _too_long(tokenize(long, self.length + 1), self.length)
+            cut += Corpus.of(long, self.length).cut
             note = f"Read only the first {self.length:,} tokens of {cut:,} texts, as in training."
             piece.attrs["notes"] = [*piece.attrs.get("notes", []), *([note] if cut else [])]
             yield piece
 
     def encode(self, frame: DataFrame) -> Tensor:
         (texts,) = self.fields.cells(frame)
-        return to_ids(tokenize(texts, self.length), self.tokens)
+        return Corpus.of(texts, self.length).ids(self.tokens)
 
     def originals(self, frame: DataFrame) -> list[str]:
         (texts,) = self.fields.cells(frame)
@@ -97,20 +97,15 @@ class _Text:
 
     def encode(self, targets: tuple[Target, ...], answers: Floats) -> tuple[TextEncoder, Tensor]:
         (texts,), said = self.fields.cells(self.survey.frame), self.survey.options
-        split = tokenize(texts, said.length + 1)
-        if cut := _too_long(split, said.length):
+        corpus = Corpus.of(texts, said.length)
+        if corpus.cut:
             self.survey.notes.append(
-                f"Read only the first {said.length:,} tokens of {cut:,} texts. "
+                f"Read only the first {said.length:,} tokens of {corpus.cut:,} texts. "
                 "A larger data.length reads more."
             )
-            split = [text[: said.length] for text in split]
-        if (tokens := vocabulary(split)) == RESERVED:
+        if (tokens := corpus.vocabulary()) == RESERVED:
             raise UserError(f"Column {texts.name} holds no text. Choose another with data.text.")
         if len(tokens) - len(RESERVED) == MOST_WORDS:
             self.survey.notes.append(f"Words beyond the {MOST_WORDS:,} commonest count as unknown.")
         settings = said.augment, said.length, said.encoding or ENCODING
-        return TextEncoder(self.fields, tokens, *settings), to_ids(split, tokens)
-
-
-def _too_long(texts: list[list[str]], length: int) -> int:
-    return sum(len(text) > length for text in texts)
+        return TextEncoder(self.fields, tokens, *settings), corpus.ids(tokens)

@@ -40,7 +40,8 @@ class TextSource(CodeSource):
 
 def for_text(model: str, rows: int, loss: Loss) -> Recipe:
     recurrent = model in ("rnn", "lstm", "gru")
-    batch_size = batch_for(rows, 64)
+    # Every step updates every word's embedding, so a larger set takes larger batches.
+    batch_size = batch_for(rows, clamp(rows // 750, 64, 256))
     return Recipe(
         Architecture(
             model,

@@ -1,11 +1,16 @@
-"""Every command, as a whole process, on small and on large generated inputs."""
+"""Every command, as a whole process, on small and on large generated inputs.
+
+The parts busy, texts and loop are timed beside the last release.
+"""
 
 import argparse
 import json
 import shlex
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +20,13 @@ import pyarrow as pa
 import pyarrow.csv
 from PIL import Image
 
-from harness import NNFIT, print_table, timed
+from harness import NNFIT, RELEASE, print_table, released, timed
 
 RANDOM = np.random.default_rng(0)
+SIZES = ("small", "large")
 USES = {
     "predict": "predict run=run input={data} output=out.csv",
+    "evaluate": "evaluate run=run input={data} output=checked",
     "ONNX": "export run=run format=onnx output=model.onnx",
     "pt2": "export run=run format=pt2 output=model.pt2",
     "inspect": "inspect run=run",
@@ -80,14 +87,23 @@ def run(line, folder):
     return timed([*NNFIT, *shlex.split(line)], folder)
 
 
+def chosen(options):
+    cases = (case for case in CASES if case[0].__name__ in options.sources)
+    return [case for case in cases if ("small" if case[1] <= 2_000 else "large") in options.sizes]
+
+
+def generated(source, folder, count):
+    """A command's peak memory starts from this process's, which must therefore stay small."""
+    with ProcessPoolExecutor(1) as apart:
+        return apart.submit(source, folder, count).result()
+
+
 def on_data(options):
     rows, notes = [], []
-    for source, count, more in (case for case in CASES if case[0].__name__ in options.sources):
+    for source, count, more in chosen(options):
         with tempfile.TemporaryDirectory() as scratch:
             folder, kind = Path(scratch), source.__name__
-            # A command's peak memory starts from this process's, which must therefore stay small.
-            with ProcessPoolExecutor(1) as apart:
-                data = apart.submit(source, folder, count).result()
+            data = generated(source, folder, count)
             lines = [f"train data={kind} data.path={data} {more} hydra.run.dir=run", *USES.values()]
             timings = [run(line.format(data=data), folder) for line in lines]
             peaks = [timing.megabytes for timing in timings[:2]]
@@ -96,6 +112,8 @@ def on_data(options):
                 best = run("predict run=run input=users.csv output=top.csv top=10", folder)
                 notes.append(f"top=10 for every user of {count:,} ratings: {best.seconds:.1f} s.")
             if source is table:
+                explained = run(f"explain run=run input={data} output=explained", folder)
+                notes.append(f"explain on {count:,} rows: {explained.seconds:.1f} s.")
                 notes.append(f"{count:,} rows: {agreement(folder)}")
     print_table(["Data", "train", *USES, "train MB", "predict MB"], rows)
     print(*notes, sep="\n", end="\n\n")
@@ -109,6 +127,77 @@ def agreement(folder):
     gap = np.abs(exported - frame.prediction).max() / frame.y.std()
     rmse = json.loads((folder / "run" / "metrics.json").read_text())["val"]["rmse"]
     return f"held-out RMSE {rmse:.3f}; ONNX Runtime within {gap:.1e} of the target's spread."
+
+
+def trained(line, folder, env):
+    """The seconds that `nnfit train` takes, and its held-out loss."""
+    with tempfile.TemporaryDirectory() as place:
+        timing = timed([*NNFIT, "train", *line.split(), f"hydra.run.dir={place}"], folder, env)
+        return timing.seconds, json.loads(Path(place, "metrics.json").read_text())["val"]["loss"]
+
+
+def versions(options):
+    return {"now": {}} | ({} if options.no_release else {RELEASE: released()})
+
+
+@contextmanager
+def busy_process():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def busy(options):
+    """A set that is cross-validated in workers, and one that trains one network in threads."""
+    rows = []
+    for count, epochs in ((100, 10), (1_000, 4)):
+        with tempfile.TemporaryDirectory() as folder:
+            data = generated(images, Path(folder), count)
+            line = f"data=images data.path={data} trainer.max_epochs={epochs}"
+            for name, env in versions(options).items():
+                alone, _ = trained(line, folder, env)
+                with busy_process():
+                    beside, _ = trained(line, folder, env)
+                rows.append(
+                    [f"{count:,} images, {epochs} epochs", name, alone, beside, beside / alone]
+                )
+    print_table(["Run", "Version", "Alone", "Beside a busy process", "Ratio"], rows)
+
+
+def texts(options):
+    with tempfile.TemporaryDirectory() as folder:
+        line = f"data=text data.path={generated(text, Path(folder), 200_000)} trainer.max_epochs=1"
+        rows = [[name, *trained(line, folder, env)] for name, env in versions(options).items()]
+    print_table(["An epoch on 200,000 texts", "Seconds", "Held-out log loss"], rows)
+
+
+LOOP = """
+import statistics, sys, time, nnfit, pandas
+frame, seconds = pandas.read_csv("data.csv"), []
+settings = {"model": sys.argv[1], "quiet": True} | ({"folder": False} if sys.argv[2:] else {})
+for seed in range(8):
+    start = time.perf_counter()
+    nnfit.fit(frame.sample(150, random_state=seed), "y", **settings).metrics
+    seconds.append(time.perf_counter() - start)
+print(statistics.median(seconds[1:]))
+"""
+
+
+def loop(options):
+    """`nnfit.fit` on one sample of a table after another: the median of all but the first."""
+    ways = [(name, env, []) for name, env in versions(options).items()]
+    ways.insert(0, ("now, folder=False", {}, ["False"]))
+    with tempfile.TemporaryDirectory() as folder:
+        generated(table, Path(folder), 200)
+
+        def seconds(model, env, more):
+            output = timed([sys.executable, "-c", LOOP, model, *more], folder, env).output
+            return float(output.split()[-1])
+
+        rows = [[name, *(seconds(m, *way) for m in ("linear", "mlp"))] for name, *way in ways]
+    print_table(["Seconds a fit", "linear", "mlp"], rows)
 
 
 def others(_options):
@@ -135,11 +224,13 @@ def others(_options):
 
 
 if __name__ == "__main__":
-    parts = {"data": on_data, "others": others}
+    parts = {"data": on_data, "others": others, "busy": busy, "texts": texts, "loop": loop}
     sources = list(dict.fromkeys(case[0].__name__ for case in CASES))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", nargs="+", choices=parts, default=[*parts])
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
+    parser.add_argument("--no-release", action="store_true", help=f"leave out {RELEASE}")
     parser.add_argument("--sources", nargs="+", choices=sources, default=sources)
     options = parser.parse_args()
-    for name in [options.only] if options.only else parts:
+    for name in options.only:
         parts[name](options)

@@ -25,32 +25,31 @@ CROWDED = 0.1  # of the time, that a thread spends waiting for a core
 # With any of these, the user has said where threads run.
 BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
+_watching = threading.Lock()
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @contextmanager
 def sharing_cores() -> Iterator[None]:
-    """Watch for other work while torch computes, and give way to it. Nothing may fork inside,
-    since a child would inherit its thread's cores. It does nothing off Linux."""
+    """Watch for other work while torch computes, and give way to it. Start no workers inside,
+    since a child inherits its thread's cores. It does nothing off Linux."""
     threads = torch.get_num_threads()
-    if not _can_share(threads):
+    with ExitStack() as stack:
+        if threads > 1 and _can_share(threads) and _watching.acquire(blocking=False):
+            stack.callback(_watching.release)
+            team, done = {threading.get_native_id(): None}, threading.Event()  # this thread first
+            _in_team(threads, lambda: team.setdefault(threading.get_native_id()))
+            watcher = threading.Thread(target=_watch, args=([*team], os.sched_getaffinity(0), done))
+            watcher.start()
+            stack.callback(watcher.join)
+            stack.callback(done.set)
         yield
-        return
-    team, done = {threading.get_native_id(): None}, threading.Event()  # this thread first
-    _in_team(threads, lambda: team.setdefault(threading.get_native_id()))
-    watcher = threading.Thread(target=_watch, args=([*team], os.sched_getaffinity(0), done))
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
 
 
 def _can_share(threads: int) -> bool:
     return (
         Path("/proc/self/schedstat").exists()
-        and 1 < threads <= len(os.sched_getaffinity(0))
+        and threads <= len(os.sched_getaffinity(0))
         and hasattr(ctypes.CDLL(None), "GOMP_parallel")
         and not any(name in os.environ for name in BINDINGS)
     )

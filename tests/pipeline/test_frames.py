@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import nnfit
 from nnfit.errors import UserError
 from nnfit.pipeline.frames import _with_targets, fit_in_memory
 
@@ -41,3 +42,24 @@ def test_training_in_memory_prints_nothing_and_leaves_nothing(tmp_path, monkeypa
     predicted = result.model.predict(pd.DataFrame({"x": [2.0]})).prediction
     assert predicted.item() == pytest.approx(5, abs=0.01)
     assert (*capfd.readouterr(), list(tmp_path.iterdir())) == ("", "", [])
+
+
+QUICK = ["trainer.max_epochs=5", "validation=holdout", "model=linear"]
+
+
+def test_a_quiet_fit_is_saved_at_once_and_drawn_when_its_folder_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fitted = nnfit.fit(FRAME, "y", QUICK, quiet=True)
+    (saved,) = tmp_path.rglob("model.pt")
+    assert nnfit.load(saved).metrics["val"] == fitted.metrics["val"]
+    assert not saved.with_name("report.html").exists()
+    assert (fitted.folder / "report.html").exists()
+
+
+def test_a_fit_without_a_folder_is_the_same_fit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fitted = nnfit.fit(FRAME, "y", QUICK, folder=False)
+    assert not list(tmp_path.iterdir())
+    assert fitted.predict(FRAME).equals(nnfit.fit(FRAME, "y", QUICK).predict(FRAME))
+    with pytest.raises(UserError, match="folder=False"):
+        fitted.folder  # noqa: B018

@@ -38,6 +38,7 @@ def predict(arguments: list[str]) -> None:
     if "top" in given and not (given["top"].isdecimal() and int(given["top"])):
         raise UserError(f"top={given['top']} is not allowed. Give a whole number, at least 1.")
 
+    from nnfit.cores import sharing_cores
     from nnfit.evaluation.intervals import LEVEL, checked_level
     from nnfit.inference.model import Model
     from nnfit.inference.predict import CULPRITS, predictions
@@ -51,7 +52,8 @@ def predict(arguments: list[str]) -> None:
     else:
         frames = predictions(model, rows, layout, level)
     tally = _Tally(CULPRITS if model.names_culprits and model.columns[1:] else None)
-    write_csv(tally.counting(frames), output)
+    with sharing_cores():
+        write_csv(tally.counting(frames), output)
     for note in tally.notes:
         print(paragraph(note, "Note: "))
     written = count(tally.rows, "row")

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from nnfit.cores import sharing_cores
 from nnfit.data.labelled import Labelled
 from nnfit.errors import UserError
 from nnfit.evaluation.crossfit import Sample
@@ -124,6 +125,7 @@ class _Scored:
         return scores | {"out_of_range": float(mean(self.answers.out_of_range, self.weights))}
 
 
+@sharing_cores()
 def evaluate(trials: Sequence[Trial], source: Path) -> Checkup:
     """The first trial in full, and all of them side by side."""
     trial = trials[0]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import msgspec
 from nnfit.errors import UserError
 from nnfit.evaluation.intervals import LEVEL
 from nnfit.inference.model import Model
+from nnfit.record import Record
 from nnfit.runs.folder import read_metrics
 
 if TYPE_CHECKING:
@@ -19,13 +21,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Fitted:
-    folder: Path
+    place: Path | None
     model: Model = field(repr=False)
+    undrawn: Record | None = field(default=None, repr=False)  # of a run that has no report yet
+
+    @cached_property
+    def folder(self) -> Path:
+        """The run's folder, with its report."""
+        if self.place is None:
+            raise UserError("This model was fitted with folder=False, and so has no folder.")
+        if self.undrawn:
+            from nnfit.reports.illustration import illustrate
+
+            illustrate(self.place, self.undrawn)
+        return self.place
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The contents of metrics.json."""
-        return msgspec.to_builtins(read_metrics(self.folder))
+        record = self.undrawn
+        return msgspec.to_builtins(record.metrics if record else read_metrics(self.folder))
 
     def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
         """A copy of `frame` with the columns that `nnfit predict` adds."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from pandas import DataFrame, Series, concat
@@ -21,6 +21,7 @@ from nnfit.pipeline.plan import Planner
 from nnfit.pipeline.results import Result, conclude
 from nnfit.pipeline.single import train_one
 from nnfit.reports.terminal import run_summary
+from nnfit.reports.text import printable
 
 Targets: TypeAlias = str | Sequence[str] | Series | DataFrame | np.ndarray
 
@@ -30,7 +31,7 @@ def fit(
     target: Targets,
     overrides: Sequence[str] = (),
     *,
-    folder: str | os.PathLike[str] | None = None,
+    folder: str | os.PathLike[str] | Literal[False] | None = None,
     quiet: bool = False,
     **settings: object,
 ) -> Fitted:
@@ -39,17 +40,31 @@ def fit(
     `target` names columns of `frame`, or holds the values, as `frame.y` does. `overrides` are as on
     the command line, such as "optimizer.lr=0.01". A key with no dot may also be a keyword, as in
     `model="mlp"`.
+
+    For loops: a `quiet` run under outputs/ draws its report only once its `folder` is asked for,
+    and `folder=False` writes nothing at all.
     """
     given = [overrides] if isinstance(overrides, str) else overrides
     typed = [*given, *(f"{key}={value}" for key, value in settings.items())]
+    if folder is False:
+        record, model, _ = fit_in_memory(frame, target, typed)
+        if model is None:
+            raise UserError(record.verdict)
+        if not quiet:
+            print(*map(printable, record.verdict.splitlines()), sep="\n")
+        return Fitted(None, model, record)
     composed, default_folder, dataset = _prepared(frame, target, typed)
-    place = Path(folder or default_folder).expanduser()
-    record, model, _ = train_one(composed, place, dataset, quiet)
+    place, is_drawn = Path(folder or default_folder).expanduser(), bool(folder) or not quiet
+    record, model, _ = train_one(composed, place, dataset, quiet, illustrated=is_drawn)
     if not quiet:
         print(run_summary(record, place))
     if model is None:
+        if not is_drawn:
+            from nnfit.reports.illustration import illustrate
+
+            illustrate(place, record)
         raise UserError(f"{record.verdict} See {place}.")
-    return Fitted(place.absolute(), model)
+    return Fitted(place.absolute(), model, None if is_drawn else record)
 
 
 def fit_in_memory(frame: DataFrame, target: Targets, overrides: Sequence[str] = ()) -> Result:

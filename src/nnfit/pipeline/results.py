@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nnfit.cores import sharing_cores
 from nnfit.data.folds import spread
 from nnfit.diagnostics.gathering import Course, findings_for
 from nnfit.engines.logbook import Logbook
@@ -36,6 +37,7 @@ class Result(NamedTuple):
     book: Logbook  # of the ensemble that the record follows
 
 
+@sharing_cores()
 def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = False) -> Result:
     """`explains` adds the worst rows and each column's importance, for a lone run's report."""
     problem, dataset = plan.problem, plan.problem.dataset

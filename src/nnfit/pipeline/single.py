@@ -9,6 +9,7 @@ from hydra.types import RunMode
 from tqdm import tqdm
 
 from nnfit.config.composing import Composed
+from nnfit.cores import sharing_cores
 from nnfit.data.dataset import Dataset
 from nnfit.errors import UserError
 from nnfit.pipeline.plan import Planner
@@ -19,7 +20,11 @@ from nnfit.runs.claims import claimed, sweep_held
 
 
 def train_one(
-    composed: Composed, folder: Path, dataset: Dataset | None = None, quiet: bool = False
+    composed: Composed,
+    folder: Path,
+    dataset: Dataset | None = None,
+    quiet: bool = False,
+    illustrated: bool = True,
 ) -> Result:
     resuming, from_frame = composed.config.resume is not None, dataset is not None
     if resuming and from_frame:
@@ -37,7 +42,8 @@ def train_one(
             files.write_json(folder / files.LAUNCH, composed.launch(from_frame=from_frame))
         try:
             interrupts.release()
-            plan = Planner(dataset).plan(composed.config)
+            with sharing_cores():
+                plan = Planner(dataset).plan(composed.config)
             from nnfit.pipeline.run import Run, carry_out  # late: no refusal waits for Lightning
 
             run = Run(folder, composed, plan, from_frame=from_frame)
@@ -57,7 +63,7 @@ def train_one(
                 run.train(report)
 
         ends: list[Result | Exception] = []
-        carry_out([run], train, lambda _run, end: ends.append(end), illustrated=True)
+        carry_out([run], train, lambda _run, end: ends.append(end), illustrated)
     if isinstance(ends[0], Exception):
         raise ends[0]
     return ends[0]

@@ -119,8 +119,8 @@ def test_the_baseline_is_that_of_a_run_from_scratch(train, on):
 @pytest.mark.parametrize(
     ("setting", "moved", "kept"),
     [
-        ("seed=0", "encoder.layer.0.", "embeddings."),
-        ("model.finetune=1", "encoder.layer.1.", "encoder.layer.0."),
+        ("model.finetune=2", "encoder.layer.0.", "embeddings."),
+        ("seed=0", "encoder.layer.1.", "encoder.layer.0."),
         ("model.finetune=all", "embeddings.word", None),
     ],
 )
@@ -183,6 +183,17 @@ def test_a_quantity_is_learned_from_a_table_of_files(train, on, photos):
         pd.DataFrame({"file": [photos / "test/red/0.png"]})
     )
     assert predicted.lower[0] < predicted.prediction[0] < predicted.upper[0]
+
+
+def test_a_head_gives_a_rare_class_its_true_share(train, on):
+    labels = ["rare" if row % 20 == 0 else "usual" for row in range(200)]
+    words = np.random.default_rng(0).choice(["cat", "dog", "pie", "jam", "the"], (200, 12))
+    (frame := pd.DataFrame({"text": map(" ".join, words), "label": labels})).to_csv(
+        "a.csv", index=False
+    )
+    arguments = ["data=text", "data.path=a.csv", "model.finetune=0", "validation=none"]
+    predicted = nnfit.load(train(*on("bert")[-2:], *arguments).folder).predict(frame)
+    assert predicted.p_rare.mean() == pytest.approx(0.05, abs=0.02)
 
 
 def test_long_and_empty_texts_are_reported(train, on, capfd):

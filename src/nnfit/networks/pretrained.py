@@ -59,6 +59,12 @@ class Probe(Linear):
         super().__init__(*arguments)
         self.register_buffer("ridge", torch.zeros(()))
 
+    def forward(self, x: Tensor) -> Tensor:
+        """Adam moves every weight alike, so a lone bias would lag far behind the many weights, and
+        a rare class would stay too likely. This gives it the pace of them all together."""
+        layer = self.output_linear
+        return layer(x) + (layer.in_features**0.5 - 1) * layer.bias
+
     def fit_(self, sample: TrainingSample) -> None:
         self.ridge.fill_(self.output_linear.in_features / sample.rows)
 

@@ -5,6 +5,7 @@ baseline is fitted to them, so the scores of the two kinds of run can be compare
 """
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -31,8 +32,7 @@ from nnfit.spec import Backbone, Tuning
 
 FOR_IMAGES = "timm/vit_small_patch14_dinov2.lvd142m"
 FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
-EVERY_LAYER = 10_000
-TUNES_IMAGES_FROM = 1_000  # rows, on a GPU
+MANY_ROWS = 1_000
 IMAGE_RATE, TEXT_RATE = 0.01, 0.1  # the backbone's learning rate, over the head's
 
 
@@ -74,21 +74,26 @@ def _new_encoder(config: Config, hardware: Hardware, dataset: Dataset) -> Backbo
         )
     # A frozen text encoder misses what a task turns on, and tuning one is cheap. Image features
     # carry over well, and tuning repays its cost only with many rows and a GPU.
-    pays = not has_images or (
-        hardware.accelerator == "cuda" and len(dataset.rows) >= TUNES_IMAGES_FROM
-    )
-    usual = Tuning(EVERY_LAYER, IMAGE_RATE if has_images else TEXT_RATE)
-    tuning = _tuning(config, usual, pays)
-    return BackboneEncoder(preparation, replace(backbone, **settled), tuning)
+    pays = not has_images or (hardware.accelerator == "cuda" and len(dataset.rows) >= MANY_ROWS)
+    backbone = replace(backbone, **settled)
+    usual = partial(_usual_tuning, backbone, len(dataset.rows))
+    return BackboneEncoder(preparation, backbone, _tuning(config, usual, pays))
 
 
-def _tuning(config: Config, usual: Tuning, by_default: bool) -> Tuning | None:
+def _usual_tuning(backbone: Backbone, rows: int) -> Tuning:
+    """Few rows have little to teach the early layers, and would make them forget."""
+    count = len(layer_starts(backbones.load(backbone)[0]))
+    layers = count if rows >= MANY_ROWS else max(count // 2, 1)
+    return Tuning(layers, IMAGE_RATE if backbone.side else TEXT_RATE)
+
+
+def _tuning(config: Config, usual: Callable[[], Tuning], by_default: bool) -> Tuning | None:
     asked, rate = config.model.finetune, config.model.backbone_rate
     if asked == 0 and rate:
         raise UserError("model.backbone_rate has no use with model.finetune=0. Leave it out.")
     if asked == 0 or (asked is None and not by_default and not rate):
         return None
-    return Tuning(None if asked == "all" else asked or usual.layers, rate or usual.rate)
+    return Tuning(None if asked == "all" else asked or usual().layers, rate or usual().rate)
 
 
 def _continued(config: Config, earlier: Model, dataset: Dataset) -> BackboneEncoder:
@@ -97,7 +102,7 @@ def _continued(config: Config, earlier: Model, dataset: Dataset) -> BackboneEnco
     assert isinstance(old, BackboneEncoder)
     if config.model.backbone:
         raise UserError(f"model.start_from has the backbone {old.backbone.name}. Give no other.")
-    tuning = _tuning(config, old.tuning or Tuning(None, 1.0), by_default=bool(old.tuning))
+    tuning = _tuning(config, lambda: old.tuning or Tuning(None, 1.0), by_default=bool(old.tuning))
     if bool(tuning) != bool(old.tuning):
         raise UserError(
             f"model.start_from {'tuned' if old.tuning else 'froze'} its backbone, and its head "

@@ -51,7 +51,7 @@ def for_tuning(rows: int, loss: Loss) -> Recipe:
         Optimizer("adamw", lr=0.002, weight_decay=0.01),
         loss,
         schedule="one_cycle",
-        max_epochs=clamp(clamp(3, math.ceil(120 / steps), 3_000 // steps), 1, 20),
+        max_epochs=clamp(clamp(3, math.ceil(100 / steps), 3_000 // steps), 1, 20),
         batch_size=batch_size,
         gradient_clip_val=1.0,
     )

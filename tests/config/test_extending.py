@@ -18,6 +18,22 @@ from nnfit.pipeline.plan import Planner
 PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 QUICK = "trainer.max_epochs=4", "validation=holdout"
 
+MORE = """
+class LogCosh(nn.Module):
+    def forward(self, outputs, targets):
+        errors = outputs - targets
+        return torch.logaddexp(errors, -errors).mean()
+
+
+class SignSGD(torch.optim.SGD):
+    def step(self, closure):
+        loss = closure()
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad.sign_()
+        super().step()
+        return loss
+"""
+
 
 def blocks(language):
     return re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)
@@ -25,7 +41,7 @@ def blocks(language):
 
 @pytest.fixture(autouse=True)
 def _files(write):
-    write("mine.py", "\n".join(blocks("python")))
+    write("mine.py", "\n".join([*blocks("python"), MORE]))
     write("configs/model/net.yaml", blocks("yaml")[0])
     for target, path in re.findall(r"`(_target_: \S+)` in\s`(\S+)`", PAGE):
         write(path, target)

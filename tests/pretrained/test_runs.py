@@ -17,6 +17,7 @@ from nnfit.engines.member import MemberFit
 from nnfit.networks.backbones import library
 from nnfit.runs.folder import read_record
 
+STORED = Path(__file__).parents[1] / "stored"
 TUNED = ["model.finetune=1", "model.backbone_rate=1", "optimizer.lr=0.02", "validation=holdout"]
 TUNED += ["trainer.max_epochs=5", "trainer.precision=32"]
 WAYS = {
@@ -74,6 +75,16 @@ def test_a_run_predicts_evaluates_and_exports_from_its_folder_alone(
     np.testing.assert_allclose(exported, predicted.filter(like="p_"), atol=1e-4)
     for path in (Path("m.onnx"), folder / "model.pt"):
         assert str(tmp_path).encode() not in path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["images-0", "images-1", "text-0", "text-1"])
+def test_a_stored_run_predicts_as_it_did(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(STORED / "format2-pretrained", tmp_path / "stored"))
+    rows = "shapes" if "images" in name else "text.csv"
+    assert run(["predict", f"run={name}", f"input={rows}", "output=now.csv"]) == 0
+    now, then = (pd.read_csv(path) for path in ("now.csv", f"{name}.expected.csv"))
+    pd.testing.assert_frame_equal(now, then, rtol=0, atol=1e-6)
+    assert run(["report", f"run={name}"]) == 0
 
 
 def test_features_are_computed_once_for_each_content(train, on, photos, tmp_path, extracted):

@@ -71,8 +71,9 @@ def strip():
     for pattern in ("events.*", "*.html", "*.log", ".lock", "hydra.yaml"):
         for path in Path().rglob(pattern):
             path.unlink()
-    shutil.rmtree("sweep/mean")
-    Path("sweep/multirun.yaml").write_text("{}\n")  # only its presence counts
+    for path in Path().rglob("multirun.yaml"):
+        shutil.rmtree(path.with_name("mean"))
+        path.write_text("{}\n")  # only its presence counts
     for path in Path().rglob("launch.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"directory": "."}) + "\n")
 

@@ -37,18 +37,19 @@ IMAGE_RATE, TEXT_RATE = 0.01, 0.1  # the backbone's learning rate, over the head
 
 
 def for_backbone(
-    config: Config, hardware: Hardware, earlier: Model | None, dataset: Dataset
+    config: Config, hardware: Hardware, device: str, earlier: Model | None, dataset: Dataset
 ) -> Dataset:
-    """`dataset`, with the inputs that the run's head or tuned backbone takes."""
+    """`dataset`, with the inputs that the run's head or tuned backbone takes. Features are
+    computed on `device`, which is not the run's where it only plans a cluster's jobs."""
     if earlier:
         encoder = _continued(config, earlier, dataset)
         adapt_ = partial(BackboneSource().inherit_, earlier.scaler)
         dataset = dataclasses.replace(dataset, adapt_scaler_=adapt_)
     else:
         encoder = _new_encoder(config, hardware, dataset)
-    rows, notes = _encoded(encoder, dataset.rows, hardware.accelerator, hardware.bf16)
+    rows, notes = _encoded(encoder, dataset.rows, device, hardware.bf16)
     # Test rows are scored exactly as `nnfit predict` will see them.
-    test = dataset.test and _encoded(encoder, dataset.test, hardware.accelerator, False)[0]
+    test = dataset.test and _encoded(encoder, dataset.test, device, False)[0]
     if not encoder.tuning:
         encoder = replace(encoder, width=rows.inputs[torch.arange(1)].shape[1])
     originals = [*(rows.originals or ()), *((test and test.originals) or ())]

@@ -139,7 +139,9 @@ class Planner:
     def _for_backbone(self, config: Config, dataset: Dataset) -> Dataset:
         from nnfit.pipeline.backbones import for_backbone  # it imports the sources that it serves
 
-        return for_backbone(config, _hardware(config, dataset), earlier_model(config), dataset)
+        hardware = _hardware(config, dataset)
+        device = "cpu" if self.remote else hardware.accelerator
+        return for_backbone(config, hardware, device, earlier_model(config), dataset)
 
 
 def hardware_is_there(config: Config) -> None:

@@ -27,6 +27,7 @@ from nnfit.pipeline.lineage import longer_training
 from nnfit.pipeline.plan import Plan
 from nnfit.recipe import Recipe
 from nnfit.record import FORMAT, CurvePlot, Metrics, Record, Scores
+from nnfit.spec import Spec
 
 FEW_ROWS, GOOD = 2_000, 0.9  # images or texts; accuracy or R²
 
@@ -78,7 +79,7 @@ def conclude(plan: Plan, books: list[Logbook], command: str, explains: bool = Fa
         verdict=judged.verdict,
         baseline_name=problem.baseline.name,
         validation=problem.split.name,
-        spec=dataset.spec,
+        spec=Spec(dataset.encoder.with_files_in(None).inputs, dataset.targets),
         recipe=book.ensemble.recipe,
         history=book.history(),
         outcomes=drawn,

@@ -1,0 +1,10 @@
+- data=images
+- data.path=shapes
+- model=pretrained
+- model.backbone=images
+- model.finetune=0
+- trainer.max_epochs=2
+- trainer.precision=32
+- model.replicas=1
+- validation=holdout
+- trainer.record=false

@@ -1,0 +1,10 @@
+- data=text
+- data.path=text.csv
+- model=pretrained
+- model.backbone=text
+- model.finetune=0
+- trainer.max_epochs=2
+- trainer.precision=32
+- model.replicas=1
+- validation=holdout
+- trainer.record=false

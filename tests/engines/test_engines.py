@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
@@ -42,7 +42,7 @@ def job_for(*overrides, frame=None):
 
 def stacked(job):
     fit_stacked([book := Logbook(job)], session := Session())
-    assert "could not" not in session.notes[0]
+    assert not any("could not" in note for note in session.notes)
     return book
 
 
@@ -207,6 +207,26 @@ def test_the_compiled_step_agrees_with_the_traced_one_in_float32(mixed, options)
     brief = "trainer.max_epochs=5", "optimizer=sgd", "validation=holdout"
     job = job_for("data=table", *brief, *options.split(), frame=mixed)
     assert_alike(stacked(job), traced(job), atol=1e-5, rtol=0)
+
+
+@settings(max_examples=6)
+@given(
+    st.sampled_from(["mlp", "residual", "branched", "embedded", "binned", "smooth", "linear"]),
+    st.sampled_from([["a"], ["kind"], ["a", "b", "c"], ["a", "kind", "id"]]),
+    st.sampled_from(["y", "label"]),
+    st.sampled_from(list(ACTIVATIONS)),
+    st.integers(1, 40),
+    st.integers(1, 60),
+)
+def test_every_network_compiles_on_every_kind_of_table(model, inputs, target, layer, width, batch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(900, 4)), columns=list("abcy"))
+    frame["kind"], frame["label"] = rng.choice(list("pqr"), (2, 900))
+    frame["id"] = [f"site {n % 220}" for n in rng.permutation(900)]
+    options = f"model={model}", f"activation={layer}", f"model.width={width}", "optimizer=sgd"
+    options += f"data.target={target}", f"data.batch_size={batch + 40}", "trainer.max_epochs=1"
+    job = job_for("data=table", *EXACT, *options, frame=frame[[*inputs, target]])
+    assert_alike(stacked(job), traced(job), **CLOSE)
 
 
 def test_a_job_trains_to_the_same_bits_alone_and_among_others():

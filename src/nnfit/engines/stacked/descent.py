@@ -21,7 +21,7 @@ from nnfit.optim.rules import RULES, Settings, clipped
 from nnfit.optim.schedules import lr_factors
 
 TILE = 2**17  # activations of a tile of members that is replayed, which should stay in the L2 cache
-AHEAD = 2**20  # rows and factors of coming steps that are drawn up at a time
+AHEAD = 2**21  # rows and factors of coming steps that are drawn up at a time
 
 
 def batch_loss(
@@ -87,11 +87,10 @@ class Descent:
 
     def batch(self, step: int, members: Tensor) -> tuple[Tensor, Tensor]:
         """The rows and dropout keys that these members meet at `step`."""
-        keys = self._keys(range(step, step + 1))[0, members].to(self.device)
-        if not self.shuffled:
-            return self.rows[members], keys
         steps, arguments = self._drawn_from(step)
-        return self.rows[arguments.changing[1][step - steps.start, members]], keys
+        _, *extras = (each[step - steps.start] for each in arguments.changing)
+        rows = self.rows[extras[0][members] if self.shuffled else members]
+        return rows, extras[-1][members] if self.flat.keys else members
 
     def _step(self, lift: Callable, *tensors: Tensor) -> list[Tensor]:
         """Updates the state in place, and returns it. `lift` makes one member's loss into that of
@@ -148,8 +147,8 @@ class Descent:
         if ensemble.recipe.averaging:
             rates = [[ensemble.averaging_rate(step + 1)] for step in steps]
             factors.append(torch.tensor(rates, dtype=torch.float64))
-        distinct = torch.stack(torch.broadcast_tensors(*factors), dim=-1).to(ensemble.dtype)
-        return distinct.index_select(1, self.setting_of)
+        distinct = torch.stack([each.T for each in torch.broadcast_tensors(*factors)], dim=-1)
+        return distinct.to(ensemble.dtype).index_select(0, self.setting_of).transpose(0, 1)
 
     def _keys(self, steps: range) -> Tensor:
         """(steps, K) odd 32-bit numbers that depend on each member's seed and the step alone."""
@@ -163,7 +162,7 @@ class Descent:
             try:
                 step = partial(self._step, lambda loss: loss)
                 return "compiled", native.compiled(step, arguments, ensemble)
-            except native.FAILURES as error:
+            except Exception as error:
                 failure = f", and could not be compiled: {error}"
         most = TILE * torch.get_num_threads() // (ensemble.batch_size * ensemble.size.units)
         most = max(most, torch.get_num_threads()) if self.device.type == "cpu" else len(self.limits)

@@ -88,6 +88,7 @@ class StackedModule(L.LightningModule):
         watched = {name: values[self.watched] for name, values in self.own.items()}
         self.on_held_out = Scorer(ensemble, self.flat, self.own, held_out.to(device))
         self.on_samples = Scorer(ensemble, self.flat, watched, rows.to(device))
+        self.session.notes += self.on_samples.notes
         for book, loss in zip(self.books, self._train_losses(theta), strict=True):
             book.initial_loss = loss
         if self.saved:

@@ -1,7 +1,6 @@
 """Scoring a stack's members on fixed rows, as every look at the training does."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -26,10 +25,13 @@ class Scorer:
     ) -> None:
         self.ensemble, self.flat, self.buffers = ensemble, flat, buffers
         self.x, self.y, self.weights = tables.columns(rows, len(ensemble.spec.targets))
+        self.notes: list[str] = []
         self._outputs: Callable[[Tensor], Tensor] = self._plain
         if ensemble.compiles and self.weights.numel():
-            with suppress(*native.FAILURES):  # the step's note tells why
+            try:
                 self._outputs = self._compiled()
+            except Exception as error:
+                self.notes.append(f"Scoring could not be compiled: {error}")
 
     def __call__(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """Each member's outputs on its rows, and its loss summed over them."""

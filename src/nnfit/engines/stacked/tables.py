@@ -72,8 +72,8 @@ class Shuffled:
             self._epoch(epoch)[:, max(start - epoch * steps, 0) : stop - epoch * steps]
             for epoch in range(start // steps, (stop - 1) // steps + 1)
         ]
-        positions = torch.cat(pieces, dim=1).transpose(0, 1).index_select(1, self._order_of)
-        return positions.add_(self._starts[:, None])
+        positions = torch.cat(pieces, dim=1).index_select(0, self._order_of)
+        return positions.add_(self._starts[:, None, None]).transpose(0, 1)
 
     def _epoch(self, epoch: int) -> Tensor:
         if self._latest[0] != epoch:

@@ -14,6 +14,8 @@ one, and leaves small matrix products to a library that is slow at them.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 
 import torch
 from msgspec.structs import replace
@@ -22,8 +24,6 @@ from nnfit.choices import is_code
 from nnfit.engines.ensemble import Ensemble
 from nnfit.engines.stacked.graphs import Arguments
 
-FAILURES = (ImportError, OSError, RuntimeError)
-
 
 def compiled(
     step: Callable, arguments: Arguments, ensemble: Ensemble
@@ -31,7 +31,7 @@ def compiled(
     """A function that takes all steps for all members, of any arguments that are like these.
 
     `step` takes one member's tensors for one step, and returns its new state and then its results.
-    Raises one of `FAILURES` if it cannot be compiled here.
+    If this raises, whatever the error, the traced step can still run.
     """
     from nnfit.engines.stacked.native.kernel import kernel_for  # which loads LLVM
 
@@ -41,6 +41,12 @@ def compiled(
         changing=[torch.zeros_like(each) for each in example.changing],
     )
     return kernel_for(step, example, _name(ensemble))
+
+
+def warm_up() -> None:
+    """Load LLVM now, so that forked workers need not each do so."""
+    with suppress(ImportError, OSError):
+        import_module("nnfit.engines.stacked.native.kernel")
 
 
 def _name(ensemble: Ensemble) -> str | None:

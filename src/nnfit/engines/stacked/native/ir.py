@@ -9,6 +9,8 @@ import torch
 
 from nnfit.engines.stacked.native.expressions import COMPARISONS, Expr, Unsupported
 
+Count = str | int  # the name of a 64-bit value, or a number that is known already
+
 TYPES = {
     torch.float32: "float",
     torch.float64: "double",
@@ -66,7 +68,7 @@ class Function:
             self._known[instruction] = self.read(instruction)
         return self._known[instruction]
 
-    def offset(self, pointer: str, steps: str | int, size: int = 1) -> str:
+    def offset(self, pointer: str, steps: Count, size: int = 1) -> str:
         """`pointer`, moved on by `steps` times `size` bytes."""
         if not steps or not size:
             return pointer
@@ -74,8 +76,8 @@ class Function:
 
     @contextmanager
     def loop(
-        self, stop: int | str, step: int = 1, carried: list[str] | None = None, kind: str = ""
-    ) -> Iterator[str | int]:
+        self, stop: Count, step: int = 1, carried: list[str] | None = None, kind: str = ""
+    ) -> Iterator[Count]:
         """Yields a counter that starts at 0. The body runs at least once, and may replace the
         values in `carried`, of type `kind`, for the next round and for what follows."""
         if isinstance(stop, int) and stop <= step:
@@ -102,7 +104,7 @@ class Function:
         kind = f"<1 x {element}>"
         return self.value(f"shufflevector {kind} {single}, {kind} poison, {numbers([0] * lanes)}")
 
-    def lanes_before(self, stop: int, start: str | int, lanes: int) -> str:
+    def lanes_before(self, stop: int, start: Count, lanes: int) -> str:
         """A mask of the lanes whose index, counted from `start`, is less than `stop`."""
         left = self.value(f"trunc i64 {self.value(f'sub i64 {stop}, {start}')} to i32")
         limit = self.splat(self.value(f"bitcast i32 {left} to <1 x i32>"), "i32", lanes)

@@ -2,10 +2,11 @@
 
 import ctypes
 import hashlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -51,12 +52,27 @@ class Kernel:
         def run(thread: int) -> None:
             (first, stop), table = shares[thread], np.array(fields, dtype=np.int64)
             table[:, 0] += first * table[:, 1]
-            self._run(self._workspace(thread).data_ptr(), table.ctypes.data, stop - first, steps)
+            with _flushing_denormals():
+                self._run(
+                    self._workspace(thread).data_ptr(), table.ctypes.data, stop - first, steps
+                )
 
         if threads == 1:
             return run(0)
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, range(threads)))
+
+
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Take numbers under 1e-38 for 0, in this thread. The averages of a unit that has stopped
+    learning decay into them, and some processors take a hundred times as long over each."""
+    before = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 def kernel_for(step: Callable, example: Arguments, name: str | None) -> Kernel:
@@ -65,28 +81,33 @@ def kernel_for(step: Callable, example: Arguments, name: str | None) -> Kernel:
     A `name` says all that the step depends on, beside its arguments and nnfit's own code. Then the
     machine code is kept, and a later command need not even trace the step.
     """
+    module = partial(module_for, step, example, processor(example.flat[0].dtype))
     if name is None:
-        return Kernel(_machine_code(step, example))
+        return Kernel(machine_code(module()))
     shapes = [[(tensor.shape, tensor.dtype) for tensor in group] for group in example]
-    key = hashlib.sha256(repr((name, shapes, _circumstances())).encode()).hexdigest()[:32]
+    key = hashlib.sha256(repr((name, shapes, CIRCUMSTANCES)).encode()).hexdigest()[:32]
     path = cache_folder() / f"{key}.kernel"
     with suppress(OSError):
         content = path.read_bytes()
         if content[:DIGEST] == hashlib.sha256(content[DIGEST:]).digest():
             return Kernel(content[DIGEST:])
-    code = _machine_code(step, example)
+    code = machine_code(module())
     with suppress(OSError):  # a cache that cannot be written costs only time
         path.parent.mkdir(parents=True, exist_ok=True)
         write(path, hashlib.sha256(code).digest() + code)
     return Kernel(code)
 
 
-def _machine_code(step: Callable, example: Arguments) -> bytes:
+def machine_code(module: str) -> bytes:
+    """An object file for this processor, from LLVM's IR."""
+    parsed = llvm.parse_assembly(module)
+    parsed.verify()
+    return _target_machine().emit_object(parsed)
+
+
+def processor(dtype: torch.dtype) -> Processor:
     size, registers = _vectors()
-    processor = Processor(size // example.flat[0].itemsize, registers)
-    module = llvm.parse_assembly(module_for(step, example, processor))
-    module.verify()
-    return _target_machine().emit_object(module)
+    return Processor(size // dtype.itemsize, registers)
 
 
 def _vectors() -> tuple[int, int]:
@@ -108,10 +129,12 @@ def _target_machine() -> llvm.TargetMachine:
     return target.create_target_machine(*_host(), opt=2, jit=True)
 
 
-@cache
 def _circumstances() -> tuple:
     """What else machine code depends on."""
     sources = hashlib.sha256()
     for path in sorted(Path(__file__).parents[3].rglob("*.py")):
         sources.update(path.read_bytes())
     return sources.hexdigest(), torch.__version__, llvmlite.__version__, _vectors(), _host()
+
+
+CIRCUMSTANCES = _circumstances()

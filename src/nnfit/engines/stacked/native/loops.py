@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from nnfit.engines.stacked.native.expressions import Expr, terms
-from nnfit.engines.stacked.native.ir import Function, literal, numbers, scalar, vector
+from nnfit.engines.stacked.native.ir import Count, Function, literal, numbers, scalar, vector
 from nnfit.engines.stacked.native.program import Nest, Processor, Transposition
 
 # Along each axis: a loop's counter, and a fixed number of places beyond it.
-Index = dict[int, tuple[str | int, int]]
+Index = dict[int, tuple[Count, int]]
 Pointers = Callable[[Tensor], str]  # to a tensor's first element
 
 SIMPLE = 3  # terms, as in a product of two loads. More leave too few registers for a large tile

@@ -8,11 +8,12 @@ import operator
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves
 
@@ -42,9 +43,10 @@ class Reshaped:
     shape: Sequence[int]
 
 
+@cache
 def decompositions() -> dict[Any, Any]:
     """torch's own definitions of the operators that have none here."""
-    table: dict[Any, Any] = dict(core_aten_decompositions()) | get_decompositions(
+    table: dict[Any, Any] = _core_aten_decompositions_post_autograd() | get_decompositions(
         [aten.gelu, aten._log_softmax, aten._softmax, aten.native_layer_norm, aten.elu]
     )
     return {op: rule for op, rule in table.items() if not _is_known(op) and not op.is_view}
@@ -71,6 +73,10 @@ class _Lowering(Interpreter):
         self.stored = _worth_storing(graph)
 
     def run_node(self, node: Node) -> Any:
+        if isinstance(like := node.meta.get("val"), Tensor) and not like.numel():
+            if node.op == "placeholder":
+                super().run_node(node)  # which moves on to the next argument
+            return torch.empty(like.shape, dtype=like.dtype)
         if node.op != "call_function" or node.target is operator.getitem:
             return super().run_node(node)
         args, kwargs = self.fetch_args_kwargs_from_env(node)
@@ -260,13 +266,13 @@ class _Lowering(Interpreter):
 
     def _is_computed(self, value: Any) -> bool:
         if isinstance(value, Tensor):
-            return self.program.buffer(value) is not None
+            return self.program.holds(value)
         return isinstance(value, Expr | Reshaped)
 
     def _taken(self, origin: Tensor, index: Tensor, x: Tensor, axis: int) -> Expr:
         """`origin`, which lies at 0 along an axis of `x`, moved `index` places along that axis."""
         place, size = load(index).to(torch.int64), x.shape[axis]
-        if not self.program.buffers[x.untyped_storage().data_ptr()].is_shared:
+        if not self.program.buffer(x).is_shared:
             # An index that a diverged member computed must not reach outside its buffer.
             place = clamp(where(place < 0, place + size, place), 0, size - 1)
         return Expr("take", (place,), x.dtype, tuple(origin.shape), origin, x.stride(axis))

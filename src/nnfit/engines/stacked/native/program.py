@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nnfit.engines.stacked.native.expressions import Expr, load, terms
+from nnfit.engines.stacked.native.expressions import Expr, Unsupported, load, terms
 
 # Rough cycles, by which an axis is chosen.
 TERM_COST = 0.25  # of one term of an expression, on one vector
@@ -76,12 +76,15 @@ class Program:
         self._copies: dict[tuple, Tensor] = {}
         self._axes: dict[tuple[int, ...], int] = {}  # the latest choice for each shape
 
-    def buffer(self, tensor: Tensor) -> Buffer | None:
-        return self.buffers.get(tensor.untyped_storage().data_ptr())
+    def holds(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() in self.buffers
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        return self.buffers[tensor.untyped_storage().data_ptr()]
 
     def varies(self, *values: Expr) -> bool:
         tensors = (term.data for term in terms(*values) if isinstance(term.data, Tensor))
-        return any(buffer and buffer.varies for buffer in map(self.buffer, tensors))
+        return any(self.buffer(tensor).varies for tensor in tensors)
 
     def allocate(
         self, shape: Sequence[int], dtype: torch.dtype, varies: bool, axis: int | None = None
@@ -101,8 +104,10 @@ class Program:
 
     def embed(self, values: Tensor) -> Tensor:
         """A copy of `values` that is compiled into the code."""
+        if not values.numel():
+            raise Unsupported("it computes with an empty tensor")
         tensor = self.allocate(values.shape, values.dtype, varies=False)
-        buffer = self.buffers[tensor.data_ptr()]
+        buffer = self.buffer(tensor)
         buffer.memory.zero_()
         buffer.is_constant = True
         return tensor.copy_(values)

@@ -4,9 +4,8 @@ Cold is the first command with an empty compile cache, and warm the same command
 """
 
 import argparse
-import tempfile
 
-from harness import DATA, TRAIN, print_table, released, timed
+from harness import DATA, TRAIN, cold_and_warm, print_table, released, timed
 from nnfit.config.quoting import quote
 
 CONCRETE = quote(str(DATA / "uci" / "concrete.csv"))
@@ -23,14 +22,6 @@ ABLATIONS = {
 }
 
 
-def cold_and_warm(overrides, environment=None):
-    """The seconds of a command on an empty compile cache, and then on the cache that it left."""
-    with tempfile.TemporaryDirectory() as cache:
-        places = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
-        env = places | (environment or {})
-        return [timed([*TRAIN, *overrides], env=env).seconds for _ in range(2)]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=ABLATIONS, help="one of the sweeps")
@@ -39,7 +30,10 @@ def main():
         timed(TRAIN, env=environment)  # fills the disk cache and Python's bytecode cache
     rows = []
     for name in [options.only] if options.only else ABLATIONS:
-        before, now = (cold_and_warm(["-m", *ABLATIONS[name]], env) for env in (released(), None))
+        before, now = (
+            [timing.seconds for timing in cold_and_warm(["-m", *ABLATIONS[name]], env)]
+            for env in (released(), None)
+        )
         rows.append([name, *before, *now, *(b / n for b, n in zip(before, now, strict=True))])
     seconds = [f"{side} {cache} s" for side in ("Release", "Now") for cache in ("cold", "warm")]
     print_table(["Ablation", *seconds, "Cold speed-up", "Warm speed-up"], rows)

@@ -82,6 +82,13 @@ def released():
     return {"PYTHONPATH": f"{folder}/src"}
 
 
+def cold_and_warm(overrides, environment=None):
+    """`nnfit train` timed on an empty compile cache, and then on the cache that it left."""
+    with tempfile.TemporaryDirectory() as cache:
+        places = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
+        return [timed([*TRAIN, *overrides], env=places | (environment or {})) for _ in range(2)]
+
+
 def train(*overrides):
     """A whole `nnfit train` process: its timing and its metrics."""
     with tempfile.TemporaryDirectory() as folder:

@@ -1,9 +1,13 @@
-"""A search on the concrete table, whole process, beside Optuna driving a bare PyTorch loop."""
+"""A search on the concrete table, whole process, beside Optuna driving a bare PyTorch loop.
+
+Cold is with an empty compile cache, and warm with the one that the cold search left.
+"""
 
 import argparse
 import json
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
@@ -37,13 +41,13 @@ FIXED = [
 ]
 
 
-def ours(options, seed):
+def ours(options, seed, cache):
     """Seconds, and the lowest held-out RMSE."""
     search = ["hydra/sweeper=optuna", f"hydra.sweeper.n_trials={options.trials}", *RANGES]
     run = [f"trainer.max_epochs={options.epochs}", f"seed={seed}", f"hydra.sweeper.seed={seed}"]
     with tempfile.TemporaryDirectory() as folder:
         command = [*TRAIN, "-m", *search, *FIXED, *run, f"hydra.sweep.dir={folder}/out"]
-        seconds = timed(command, env={"XDG_CACHE_HOME": f"{folder}/cache"}).seconds
+        seconds = timed(command, env={"XDG_CACHE_HOME": cache}).seconds
         return seconds, float(pd.read_csv(Path(folder, "out", "leaderboard.csv")).val_rmse.min())
 
 
@@ -60,15 +64,16 @@ def main():
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=3, help="searches to average on each side")
+    parser.add_argument("--no-peer", action="store_true", help="time only nnfit")
     options = parser.parse_args()
-    searches = {
-        "Optuna and a bare loop": lambda seed: peer(options, seed),
-        "nnfit": lambda seed: ours(options, seed),
-    }
-    means = {
-        name: [fmean(column) for column in zip(*map(search, range(options.seeds)), strict=True)]
-        for name, search in searches.items()
-    }
+    found = defaultdict(list)
+    for seed in range(options.seeds):
+        if not options.no_peer:
+            found["Optuna and a bare loop"].append(peer(options, seed))
+        with tempfile.TemporaryDirectory() as cache:
+            for name in ("nnfit, cold", "nnfit, warm"):
+                found[name].append(ours(options, seed, cache))
+    means = {name: list(map(fmean, zip(*rows, strict=True))) for name, rows in found.items()}
     peer_seconds, peer_rmse = next(iter(means.values()))
     print_table(
         [
@@ -76,7 +81,7 @@ def main():
             "Seconds",
             "Speed-up",
             "Best held-out RMSE",
-            "Over the peer's",
+            "Over the first row's",
         ],
         [
             [name, seconds, peer_seconds / seconds, rmse, f"{rmse / peer_rmse - 1:+.1%}"]

@@ -1,16 +1,17 @@
 """The default command and thermometer sweeps, whole process, beside stock Hydra and Lightning.
 
-    python benchmarks/thermometer.py [standard | release]
+Each part can be run alone:
 
-With `standard`, only one fit on the standard engine is compared, and with `release`, only this code
-and the last release.
+    standard   one fit on the standard engine, beside Lightning doing the same work
+    release    one run and 256 jobs, beside the last release
+    scaling    256 and 2,560 jobs, in lone runs
 """
 
+import argparse
 import sys
-import tempfile
 from statistics import median
 
-from harness import PEERS, TRAIN, print_table, released, timed
+from harness import PEERS, TRAIN, cold_and_warm, print_table, released, timed
 
 RATES = "optimizer.lr=0.001,0.002,0.003,0.005,0.007,0.01,0.02,0.03"
 STOCK = [sys.executable, PEERS / "stock_lightning.py"]
@@ -24,9 +25,8 @@ def scaled(start_up, one, several, count):
     return one + 255 * min((several - one) / (count - 1), one - start_up)
 
 
-def sweep(seeds, cache, *overrides):
-    command = [*TRAIN, "-m", RATES, f"seed=range({seeds})", *overrides]
-    return timed(command, env={"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/i"})
+def sweep(jobs):
+    return ["-m", RATES, f"seed=range({jobs // len(RATES.split(','))})"]
 
 
 def standard_engine(stock):
@@ -41,24 +41,32 @@ def standard_engine(stock):
 
 
 def beside_release():
-    """Medians of five pairs, taken in turn."""
+    """Medians of three rounds, in which the two take turns."""
+    timed(TRAIN, env=released())  # compiles the release's bytecode
     rows = []
-    for name, overrides in {"One run": [], "256 jobs": ["-m", RATES, "seed=range(32)"]}.items():
-        pairs = [
-            [timed([*TRAIN, *overrides], env=env).seconds for env in (released(), None)]
-            for _ in range(6)
-        ][1:]  # the first compiles the release's bytecode
-        before, now = map(median, zip(*pairs, strict=True))
-        rows.append([name, before, now, now / before])
-    print_table(["Command", "Release s", "Now s", "Ratio"], rows)
+    for name, overrides in {"One run": [], "256 jobs": sweep(256)}.items():
+        rounds = [
+            [each.seconds for env in (released(), None) for each in cold_and_warm(overrides, env)]
+            for _ in range(3)
+        ]
+        rows.append([name, *map(median, zip(*rounds, strict=True))])
+    seconds = [f"{side} {cache} s" for side in ("Release", "Now") for cache in ("cold", "warm")]
+    print_table(["Command", *seconds], rows)
 
 
-def main():
-    timed(TRAIN)  # fills the disk cache and Python's bytecode cache, for both sides
-    if sys.argv[1:] == ["standard"]:
-        return standard_engine(timed(STOCK))
-    if sys.argv[1:] == ["release"]:
-        return beside_release()
+def scaling():
+    """A sweep's lone run is the median of those just before and after it, on a like cache."""
+    rows, before = [], [cold_and_warm([]) for _ in range(2)]
+    for jobs in (256, 2560):
+        timings, after = cold_and_warm(sweep(jobs)), [cold_and_warm([]) for _ in range(2)]
+        for n, cache in enumerate(("cold", "warm")):
+            lone, seconds = median(pair[n].seconds for pair in before + after), timings[n].seconds
+            rows.append([f"{jobs:,} jobs, {cache}", seconds, lone, seconds / lone])
+        before = after
+    print_table(["Sweep", "Seconds", "Lone run s", "In lone runs"], rows)
+
+
+def everything():
     ours = [timed([*TRAIN, "optimizer=adam"]) for _ in range(5)]
     _, stock, _ = sorted(timed(STOCK) for _ in range(3))
     seconds = median(each.seconds for each in ours)
@@ -71,6 +79,7 @@ def main():
     )
     standard_engine(stock)
     beside_release()
+    scaling()
     stock_sweep = scaled(
         timed([*STOCK, "--help"]).seconds,
         stock.seconds,
@@ -81,19 +90,33 @@ def main():
         timed([*BARE, 0]).seconds, timed([*BARE, 1]).seconds, timed([*BARE, 9]).seconds, 9
     )
     rows = []
-    for name, seeds, overrides, peer in [
-        ("256 jobs", 32, [], stock_sweep),
-        ("256 jobs, validation=none", 32, ["validation=none"], bare_sweep),
-        ("2,560 jobs", 320, [], 10 * stock_sweep),
+    for name, jobs, overrides, peer in [
+        ("256 jobs", 256, [], stock_sweep),
+        ("256 jobs, validation=none", 256, ["validation=none"], bare_sweep),
+        ("2,560 jobs", 2560, [], 10 * stock_sweep),
     ]:
-        with tempfile.TemporaryDirectory() as cache:
-            cold, warm = sweep(seeds, cache, *overrides), sweep(seeds, cache, *overrides)
+        cold, warm = cold_and_warm([*sweep(jobs), *overrides])
         times = cold.seconds, warm.seconds
         rows.append(
             [name, peer, *times, *(peer / t for t in times), cold.megabytes, warm.megabytes]
         )
     header = ["Peer s", "Cold s", "Warm s", "Cold speed-up", "Warm speed-up", "Cold MB", "Warm MB"]
     print_table(["Sweep", *header], rows)
+
+
+def main():
+    parts = {
+        "standard": lambda: standard_engine(timed(STOCK)),
+        "release": beside_release,
+        "scaling": scaling,
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", nargs="?", choices=parts)
+    part = parts.get(parser.parse_args().part, everything)
+    timed(TRAIN)  # fills the disk cache and Python's bytecode cache
+    part()
 
 
 if __name__ == "__main__":

@@ -2,16 +2,21 @@
 
 nnfit's side is the engine as a sweep runs it: stacks in forked workers, on Lightning's Trainer,
 shuffling as they go. It is the difference between a long and a short training, which
-leaves out start-up and logging, of which JAX's side has none.
+leaves out start-up and logging, of which JAX's side has none. The share of the peak counts
+only the multiply-adds of matrix products, against a loop of nothing but multiply-adds on each core.
 """
 
+import argparse
 import sys
 import time
+import timeit
 from functools import partial
+from itertools import pairwise
 from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
+import torch
 
 from harness import peer, print_table
 from nnfit import config
@@ -20,6 +25,7 @@ from nnfit.engines.ensemble import Ensemble, Hardware
 from nnfit.engines.logbook import Logbook
 from nnfit.engines.session import Session
 from nnfit.engines.stacked.engine import fit_stacked
+from nnfit.engines.stacked.graphs import Arguments
 from nnfit.engines.stacked.stacks import form_stacks
 from nnfit.engines.workers import Work, spread_over, usable_cores
 from nnfit.evaluation.splits import split
@@ -65,11 +71,40 @@ def seconds(hardware, members, sizes, activation, rows, batch, steps):
     return time.perf_counter() - start
 
 
+def peak_flops():
+    """Of all cores at once, each on twelve independent chains of multiply-adds in registers."""
+    from nnfit.engines.stacked.native import ir, kernel
+
+    lanes, rounds, cores = kernel.processor(torch.float32).lanes, 2 * 10**8, usable_cores()
+    kind, half = ir.vector(torch.float32, lanes), ir.literal(0.5, torch.float32)
+    f = ir.Function("void @run(ptr %workspace, ptr %arguments, i64 %members, i64 %steps)")
+    chains = [ir.literal(n, torch.float32) for n in range(2, 14)]
+    with f.loop("%steps", carried=chains, kind=kind):
+        operands = f"{kind} {half}, {kind} {half}"
+        chains[:] = [f.value(f"call {kind} @llvm.fma({kind} {x}, {operands})") for x in chains]
+    for x in chains:
+        f.do(f"store volatile {kind} {x}, ptr %workspace, align 1")
+    run = kernel.Kernel(kernel.machine_code(f"@workspace_bytes = constant i64 64\n{f}"))
+
+    def seconds(count):
+        steps = Arguments([], [], [], [torch.zeros(()).expand(count, 1)])
+        pieces = [Work(lambda _report: run(steps), 1, sys.exit)] * cores
+        return min(timeit.repeat(lambda: spread_over(cores, pieces, lambda _: None), number=1))
+
+    return cores * rounds * len(chains) * lanes * 2 / (seconds(rounds + 1) - seconds(1))
+
+
+def product_flops(members, sizes, batch):
+    """Three products a layer, less the one for the gradient of the inputs."""
+    weights = sum(a * b for a, b in pairwise(sizes))
+    return 2 * members * batch * (3 * weights - sizes[0] * sizes[1])
+
+
 def compare(shapes, hardware):
-    rows = []
+    rows, peak = [], peak_flops() if hardware.is_one_cpu else None
     for *shape, steps in shapes:
         members, sizes, activation, _, batch = shape
-        seconds(hardware, *shape, steps)  # compiles
+        seconds(hardware, *shape, steps // 4)  # compiles
         short, long = (min(seconds(hardware, *shape, n * steps) for _ in range(2)) for n in (1, 3))
         ours = (long - short) / (2 * steps) * 1e6
         arguments = dict(
@@ -77,10 +112,15 @@ def compare(shapes, hardware):
         )
         jax = peer("jax", "stacked_jax.py", **arguments, steps=steps // 4)
         name = f"K={members}, {'-'.join(map(str, sizes))} {activation}, B={batch}"
-        rows.append([name, jax, ours, jax / ours])
-    rows.append(["Geometric mean", "", "", geometric_mean(row[-1] for row in rows)])
-    print_table(["Shape", "JAX µs", "nnfit µs", "Speed-up"], rows)
+        share = f"{product_flops(members, sizes, batch) / ours * 1e6 / peak:.0%}" if peak else ""
+        rows.append([name, jax, ours, jax / ours, share])
+    rows.append(["Geometric mean", "", "", geometric_mean(row[3] for row in rows), ""])
+    of_peak = f"Of the peak, {peak / 1e9:,.0f} GFLOPS" if peak else ""
+    print_table(["Shape", "JAX µs", "nnfit µs", "Speed-up", of_peak], rows)
 
 
 if __name__ == "__main__":
-    compare(SHAPES, Hardware())
+    parser = argparse.ArgumentParser(description=__doc__)
+    numbers = range(len(SHAPES))
+    parser.add_argument("--shapes", type=int, nargs="+", choices=numbers, default=numbers)
+    compare([SHAPES[number] for number in parser.parse_args().shapes], Hardware())

@@ -208,10 +208,14 @@ def statistics(seen: Seen, squashing: bool) -> dict[str, Tensor]:
     part, so that they are constant and learn nothing.
     """
     values = seen.outputs.flatten(1)
-    low, high = (side.transpose(1, 2).flatten(2) for side in (seen.low, seen.high))  # (K, units, n)
+    # How many of each unit's inputs lie on either part: (K, units). On a CPU, torch takes ten
+    # times as long over `std`, and over any sum of booleans.
+    rows = 1, *range(3, seen.low.ndim)
+    low, high = (side.view(torch.uint8).float().sum(dim=rows) for side in (seen.low, seen.high))
+    count = values.shape[1] / low.shape[1]
     return {
-        "mean": values.mean(dim=1),
-        "std": values.std(dim=1, correction=0),
-        "saturated": (low | high).float().mean(dim=(1, 2)) * squashing,
-        "dead": (low.all(dim=2) | high.all(dim=2)).float().mean(dim=1),
+        "mean": (mean := values.mean(dim=1)),
+        "std": (values - mean[:, None]).square().mean(dim=1).sqrt(),
+        "saturated": (low + high).mean(dim=1) / count * squashing,
+        "dead": (low.maximum(high) == count).float().mean(dim=1),
     }

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 import torch
 from torch import Tensor
 
-from nnfit.data.folds import Fold
+from nnfit.data.folds import Fold, Split
 from nnfit.engines.ensemble import Ensemble
 from nnfit.evaluation.blending import Jury, select
 from nnfit.objectives.scores import decode
@@ -154,8 +155,20 @@ class Logbook:
 
     def _predictions(self, step: int) -> Tensor:
         replicas, outputs = self.ensemble.recipe.replicas, self.outputs[step]
-        by_fold = []
-        for number, fold in enumerate(self.ensemble.split.folds):
-            stacked = torch.stack([outputs[number * replicas + n] for n in range(replicas)])
-            by_fold.append(decode(stacked, *fold.target_scaling, self.ensemble.spec).mean(dim=0))
-        return torch.cat(by_fold)
+        split = self.ensemble.split
+        members = range(replicas * len(split.folds))
+        stacked = torch.stack(
+            [torch.cat([outputs[k] for k in members[n::replicas]]) for n in range(replicas)]
+        )
+        return decode(stacked, *_scaling_by_row(split), self.ensemble.spec).mean(dim=0)
+
+
+@lru_cache(maxsize=1)
+def _scaling_by_row(split: Split) -> tuple[Tensor, Tensor]:
+    """The targets' centre and scale, in the fold that holds out each row: (N, targets) each."""
+    counts = torch.tensor([len(fold.val) for fold in split.folds])
+    centers, scales = (
+        torch.stack(each).repeat_interleave(counts, dim=0)
+        for each in zip(*(fold.target_scaling for fold in split.folds), strict=True)
+    )
+    return centers, scales

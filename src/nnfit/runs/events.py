@@ -13,6 +13,7 @@ from pathlib import Path
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
 from nnfit.record import Reading
@@ -27,20 +28,25 @@ class EventLog:
 
     def __init__(self, folder: Path) -> None:
         self._pending: list[Event] = []
+        self._tags: list[str] | None = None  # of the latest reading
         existing = next(folder.glob(PATTERN), None)
         self.path = existing or folder / PATTERN.replace("*", str(int(time.time())))
         if not existing:
             self._event().file_version = "brain.Event:2"
 
     def reading(self, step: int, reading: Reading) -> None:
-        add = self._event(step).summary.value.add
-        for tag, value in reading.scalars.items():
-            add(tag=tag, simple_value=value)
+        if (tags := list(reading.scalars)) != self._tags:
+            self._tags, self._scalars = tags, Summary()
+            self._values = [self._scalars.value.add(tag=tag) for tag in tags]
+        for value, number in zip(self._values, reading.scalars.values(), strict=True):
+            value.simple_value = number
+        summary = self._event(step).summary
+        summary.CopyFrom(self._scalars)  # several times as fast as adding each value
         for tag, (low, high, *counts) in reading.histograms.items():
             width = (high - low) / len(counts)
-            histogram = add(tag=tag).histo
+            histogram = summary.value.add(tag=tag).histo
             histogram.min, histogram.max, histogram.num = low, high, sum(counts)
-            histogram.bucket_limit.extend([low + width * (n + 1) for n in range(len(counts))])
+            histogram.bucket_limit.extend([low + width * n for n in range(1, len(counts) + 1)])
             histogram.bucket.extend(counts)
 
     def text(self, tag: str, markdown: str, step: int) -> None:

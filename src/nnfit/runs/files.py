@@ -36,18 +36,19 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     draft = path.with_name(f"{DRAFT}{os.getpid()}{path.suffix.replace('.', '-')}")
     try:
-        if path.exists():
+        if existed := path.exists():
             draft.touch(0o600)  # the file may be private
         yield draft
-        with suppress(FileNotFoundError):
-            _copy_permissions(path, draft)
+        if existed:
+            with suppress(FileNotFoundError):
+                _copy_permissions(path, draft)
         draft.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):  # a full disk names no file
+    except BaseException as error:
+        draft.unlink(missing_ok=True)
+        # A full disk names no file.
+        if isinstance(error, OSError) and error.errno and error.filename in (None, str(draft)):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _copy_permissions(earlier: Path, draft: Path) -> None:

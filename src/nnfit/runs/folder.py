@@ -64,8 +64,9 @@ def write_json(path: Path, content: Struct) -> None:
 
 
 def log(folder: Path, lines: Sequence[str]) -> None:
+    now = f"{datetime.now():%Y-%m-%d %H:%M:%S}"
     with (folder / LOG).open("a", encoding="utf-8") as file:
-        file.writelines(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {line}\n" for line in lines)
+        file.writelines(f"[{now}] {line}\n" for line in lines)
 
 
 def abandon(folder: Path, status: Status, engine: str, cause: str) -> None:
@@ -133,15 +134,17 @@ def check_free(folder: Path) -> None:
 
 
 def _read_json(path: Path, kind: type[T]) -> T:
-    check_format(path, _read(path, msgspec.json.decode, _Versioned).format)
-    return _read(path, msgspec.json.decode, kind)
+    def decode(content: bytes, type: type[T]) -> T:
+        check_format(path, msgspec.json.decode(content, type=_Versioned).format)
+        return msgspec.json.decode(content, type=type)
+
+    return _read(path, decode, kind)
 
 
 def _read(path: Path, decode: Callable[..., T], kind: type[T]) -> T:
-    if not path.parent.exists():
-        raise UserError(f"{path.parent} is not the folder of a run: it does not exist.")
     if not path.is_file():
-        raise UserError(f"{path.parent} is not the folder of a run: it has no {path.name}.")
+        cause = f"it has no {path.name}" if path.parent.exists() else "it does not exist"
+        raise UserError(f"{path.parent} is not the folder of a run: {cause}.")
     try:
         return decode(path.read_bytes(), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from nnfit.engines.workers import Report
 from nnfit.errors import UserError
+from nnfit.pipeline.plan import Planner
 from nnfit.runs.folder import METRICS
 from nnfit.sweep.queues import Processes, Queue, Request, Slurm
 from nnfit.sweep.remote import Ticket, work
@@ -51,6 +53,9 @@ class Cluster:
             while self.running:  # each saves its checkpoint
                 for job in self._ended():
                     del self.running[job]
+
+    def staying(self, planner: Planner) -> AbstractContextManager[None]:
+        return nullcontext()  # an idle worker would hold its place in the queue
 
     def _submit(self, share: Share) -> None:
         tickets, logs = [Ticket.of(task) for task in share.tasks], self.logs.absolute()

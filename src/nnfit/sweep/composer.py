@@ -6,7 +6,7 @@ only in a few values, so Hydra composes one of them and the rest are copies with
 
 import pickle
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,11 @@ class Composer:
                     shortcut = Composed.of(config, config.hydra), _folder(config)
         return shortcut
 
+    @cached_property
+    def _root(self) -> Path:
+        """The sweep's folder. OmegaConf would parse its interpolations anew for every job."""
+        return Path(self.sweep.hydra.sweep.dir)
+
     def _patched(self, overrides: Sequence[str], number: int) -> tuple[Composed, Path] | None:
         """None wherever a patch might not do what Hydra does."""
         patches = [self._patch(line) for line in overrides]
@@ -58,7 +63,7 @@ class Composer:
             "override_dirname": ",".join(sorted(overrides)),
         }
         hydra["overrides"]["task"] = list(overrides)
-        folder = Path(self.sweep.hydra.sweep.dir, str(number))
+        folder = self._root / str(number)
         hydra["runtime"]["output_dir"] = str(folder.absolute())
         return Composed.from_trees(tree, hydra), folder
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -30,6 +30,9 @@ class Executor(Protocol):
 
     def execute(self, tasks: Sequence[Task], report: Callable[[float], None]) -> None:
         """Run every task, and tell `report` the share of all their jobs that is done."""
+
+    def staying(self, planner: Planner) -> AbstractContextManager[None]:
+        """Within it, workers may be kept from one call of `execute` to the next."""
 
 
 class Sweep:

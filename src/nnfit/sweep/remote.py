@@ -1,4 +1,4 @@
-"""What a worker on another machine is sent, and what it does with it.
+"""What a worker with a memory of its own is sent, and what it does with it.
 
 It gets configs, not data: it reads and plans them again, and writes to the sweep's own folders.
 """
@@ -16,6 +16,7 @@ from filelock import FileLock
 from nnfit.config.composing import Composed
 from nnfit.engines.cuda import cuda_works
 from nnfit.engines.session import threads
+from nnfit.engines.workers import Report
 from nnfit.errors import UserError
 from nnfit.pipeline.plan import Planner
 from nnfit.pipeline.run import Run, abandon
@@ -56,14 +57,14 @@ class Ticket:
         runs = [Unplanned(r.folder, r.composed, r.swept, r.checksums) for r in task.runs]
         return cls(runs, task.checkpoint)
 
-    def execute(self, planner: Planner) -> None:
+    def execute(self, planner: Planner, report: Report = lambda _share: None) -> None:
         try:
             runs = [run.planned(planner) for run in self.runs]
         except UserError as error:
             self.fail(str(error))
             return
         if (task := Task(runs, self.checkpoint)).unfinished():
-            task.execute()
+            task.execute(report)
 
     def fail(self, cause: str) -> None:
         for run in self.runs:

@@ -49,7 +49,8 @@ class Search:
     def run(self) -> None:
         total, size = self.budget.n_trials, self.budget.batch_size
         points = self._recorded() if self.sweep.resuming else []
-        with progress_bar(f"Searching {total:,} trials") as report, _quiet():
+        workers = self.sweep.executor.staying(self.sweep.planner)
+        with progress_bar(f"Searching {total:,} trials") as report, workers, _quiet():
             for start in range(0, total, size):
                 stop = min(start + size, total)
                 if len(points) < stop:

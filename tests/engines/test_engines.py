@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 from torch import nn
 from torch.testing import assert_close
 
@@ -18,7 +19,8 @@ from nnfit.data import tables
 from nnfit.data.batches import NO_ROW, shuffled, steps_per_epoch
 from nnfit.data.thermometer import CELSIUS, READINGS
 from nnfit.engines.logbook import Logbook
-from nnfit.engines.session import Session
+from nnfit.engines.session import Session, threads
+from nnfit.engines.stacked import descent
 from nnfit.engines.stacked.engine import fit_stacked
 from nnfit.engines.stacked.flat import KeyedDropout
 from nnfit.engines.stacked.graphs import quick_tanh, trace_stack
@@ -231,14 +233,24 @@ def test_every_network_compiles_on_every_kind_of_table(model, inputs, target, la
 
 def test_a_job_trains_to_the_same_bits_alone_and_among_others():
     options = "trainer.max_epochs=40", "model.width=[20,9]", "activation=silu", "data.batch_size=4"
+    options += ("optimizer=sgd",)
     jobs = [
-        job_for(*options, f"seed={n}", f"optimizer.lr={lr}") for n, lr in enumerate([1e20, 1, 0.01])
+        job_for(*options, f"seed={n}", f"optimizer.lr={lr}")
+        for n, lr in enumerate([1e9, 1e-4, 1e-3])
     ]
     fit_stacked(books := [Logbook(job) for job in jobs], Session())
     assert books[0].diverged_at
     alone = stacked(jobs[-1])
     assert_close(books[-1].kept_weights(), alone.kept_weights(), atol=0, rtol=0)
     assert_close(books[-1].held_out_predictions(), alone.held_out_predictions(), atol=0, rtol=0)
+
+
+def test_a_traced_stack_in_tiles_of_unequal_size_agrees_with_the_compiled_one(monkeypatch):
+    job = job_for(*EXACT, "trainer.max_epochs=5", "validation=loo", "data.batch_size=4")
+    monkeypatch.setattr(descent, "TILE", 5 * job.batch_size * job.size.units)
+    with threads(1):
+        job = replace(job, recipe=structs.replace(job.recipe, replicas=2))
+        assert_alike(traced(job), stacked(job), **CLOSE)
 
 
 def test_training_goes_on_without_llvm(monkeypatch):

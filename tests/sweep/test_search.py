@@ -69,6 +69,12 @@ def test_a_trial_that_is_refused_fails_alone_and_none_trains_twice(train):
     ]
 
 
+def test_workers_that_stay_from_batch_to_batch_find_what_one_process_does(train):
+    ranges = RATE, "model.width=choice(3,4)", *budget(9, 3)
+    alone, spread = (train(*SEARCH, *ranges, f"hydra.launcher.workers={n}") for n in (1, 2))
+    pd.testing.assert_frame_equal(leaderboard(spread.folder), leaderboard(alone.folder))
+
+
 def test_a_search_in_which_nothing_finishes_fails(train):
     done = train(*SEARCH, "optimizer=sgd", "optimizer.lr=interval(1e8,1e9)", *budget(2, 2), code=1)
     assert "2 diverged" in done.out

@@ -148,7 +148,8 @@ class Descent:
             rates = [[ensemble.averaging_rate(step + 1)] for step in steps]
             factors.append(torch.tensor(rates, dtype=torch.float64))
         distinct = torch.stack([each.T for each in torch.broadcast_tensors(*factors)], dim=-1)
-        return distinct.to(ensemble.dtype).index_select(0, self.setting_of).transpose(0, 1)
+        distinct = distinct.to(self.device, ensemble.dtype)
+        return distinct.index_select(0, self.setting_of.to(self.device)).transpose(0, 1)
 
     def _keys(self, steps: range) -> Tensor:
         """(steps, K) odd 32-bit numbers that depend on each member's seed and the step alone."""

@@ -74,6 +74,7 @@ class StackedModule(L.LightningModule):
     def on_fit_start(self) -> None:
         ensemble, device = self.ensemble, self.trainer.strategy.root_device
         self.flat = FlatNetwork(ensemble.network(ensemble.seed).to(device), ensemble.hardware.bf16)
+        self.watched = self.watched.to(device)
         theta, self.own = self._initial_state(device)
         if ensemble.recipe.optimizer.is_marquardt:
             self.stepper = SecondOrder(self.ensembles, self.flat, theta, self.own)

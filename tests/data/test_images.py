@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from nnfit import config
 from nnfit.data.images import loading as images
 from nnfit.data.images.pixels import survey
+from nnfit.data.images.symmetry import asymmetry
 from nnfit.errors import UserError
 
 
@@ -191,3 +192,11 @@ def test_a_photo_of_200_megapixels_is_opened(tmp_path):
 def test_each_row_keeps_its_file(folder):
     rows = load(folder).rows.subset(torch.arange(8) % 4 == 1)
     assert rows.originals == [str(folder / name / "1.png") for name in ("dark", "light")]
+
+
+@pytest.mark.parametrize(("place", "axis"), [(0, 3), (1, 2)])
+def test_mirroring_an_image_reverses_its_asymmetry(place, axis):
+    pixels = torch.randint(256, (4, 3, 18, 18), generator=torch.Generator().manual_seed(0))
+    found = asymmetry(pixels)[:, place]
+    assert_close(asymmetry(pixels.flip(axis))[:, place], -found, atol=0.01, rtol=0)
+    assert asymmetry(pixels + pixels.flip(axis))[:, place].abs().max() < 0.01 < found.abs().mean()

@@ -102,7 +102,8 @@ class Baseline:
 
     def _path(self, jury: Jury) -> Iterator[Tensor]:
         """Held-out predictions for one ridge after another, until they are clearly past help."""
-        problems, losses = [TrainingSet(fold) for fold in self.split.folds], []
+        kept, losses = self.split.kept, []
+        problems = [self._kept_problem if f is kept else TrainingSet(f) for f in self.split.folds]
         for ridge in RIDGES:
             predictions = torch.cat([problem.held_out(ridge) for problem in problems])
             yield predictions

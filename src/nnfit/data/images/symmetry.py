@@ -12,15 +12,14 @@ CHANCE = 4  # standard errors
 def asymmetry(pixels: Tensor) -> Tensor:
     """What mirroring changes in brightness, edges and slant, on a grid: first between left and
     right, and then between top and bottom. (B, C, H, W) -> (B, 2, D)."""
-
-    def describe(x: Tensor) -> Tensor:
-        down, across = torch.gradient(x, dim=(2, 3))
-        maps = torch.cat([x, down.abs(), across.abs(), down * across], dim=1)
-        return torch.cat([F.adaptive_avg_pool2d(maps, cells).flatten(1) for cells in (1, 4)], dim=1)
-
     grey = pixels.float().mean(dim=1, keepdim=True)
-    upright = describe(grey)
-    return torch.stack([upright - describe(grey.flip(axis)) for axis in (3, 2)], dim=1)
+    down, across = torch.gradient(grey, dim=(2, 3))
+    maps = torch.cat([grey, down.abs(), across.abs(), down * across], dim=1)
+    grids = [F.adaptive_avg_pool2d(maps, cells) for cells in (1, 4)]
+    # A mirrored image has the mirrored grids, with the opposite slant.
+    signs = torch.tensor([1, 1, 1, -1]).view(4, 1, 1)
+    changes = ([(g - signs * g.flip(axis)).flatten(1) for g in grids] for axis in (3, 2))
+    return torch.stack([torch.cat(each, dim=1) for each in changes], dim=1)
 
 
 def safe_augmentation(

@@ -148,7 +148,7 @@ def identifiers(cells: Series) -> Series:
 
 
 def distinct(cells: Series) -> tuple[str, ...]:
-    found = identifiers(cells).dropna().unique()
+    found = identifiers(strings(cells).drop_duplicates()).dropna().unique()
     if not 0 < len(found) <= MOST_IDENTIFIERS:
         raise UserError(
             f"Column {cells.name} has {len(found):,} different identifiers. "
@@ -159,4 +159,6 @@ def distinct(cells: Series) -> tuple[str, ...]:
 
 def to_codes(cells: Series, known: tuple[str, ...]) -> np.ndarray:
     """(N,) positions in `known`, counted from 1, with 0 for a gap or a stranger."""
-    return pd.Index(known).get_indexer(identifiers(cells)) + 1
+    codes, spellings = pd.factorize(strings(cells))  # each is then tidied and looked up once
+    places = pd.Index(known).get_indexer(identifiers(Series(spellings))) + 1
+    return np.append(places, UNKNOWN)[codes]  # a gap's code is -1

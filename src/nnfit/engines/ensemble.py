@@ -19,8 +19,9 @@ from nnfit.recipe import Architecture, Recipe
 from nnfit.spec import Spec
 
 FEWEST_LOOKS = 20  # at a run, beside those at its first few steps
-# Rows times parameters. A compiled network has one core, and a larger one does better on them all.
-COMPILED_UP_TO = 2**26
+# A compiled network has one core. One with more rows times parameters than this does better on all
+# of them, unless there are enough like it to fill several.
+COMPILED_UP_TO, SEVERAL = 2**27, 4
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ class Ensemble:
             return False
         if hardware.compile is not None:
             return hardware.compile
-        return self.batch_size * self.size.parameters <= COMPILED_UP_TO
+        is_small = self.batch_size * self.size.parameters <= COMPILED_UP_TO
+        return is_small or len(self.members) >= SEVERAL
 
     @cached_property
     def step_seconds(self) -> float:

@@ -131,6 +131,8 @@ torch.library.define("nnfit::wide_product", "(Tensor a, Tensor b) -> Tensor")
 def _wide_product(a: Tensor, b: Tensor) -> Tensor:
     """`bmm` through oneDNN. MKL, which `bmm` calls, leaves AVX-512 unused on AMD processors."""
     linear = torch.ops.mkldnn._linear_pointwise
+    if not (b[0].is_contiguous() or b[0].T.is_contiguous()):
+        b = b.contiguous()  # with gaps between its rows, oneDNN would take 200 times as long
     if len(a) == 1:  # the usual tile at this size, which needs no copy
         return linear(a, b[0].T, None, "none", [], "")
     return torch.stack([linear(u, v, None, "none", [], "") for u, v in zip(a, b.mT, strict=True)])

@@ -1,7 +1,7 @@
-# The versions are pyproject.toml's requires-python.
-SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
-PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
-	$$name $(SUPPORTED) && echo $$name && exit; done; echo python3)
+# The tests need ONNX Runtime, which has no build for a later Python yet.
+VERSION := $(shell cat $(dir $(MAKEFILE_LIST)).python-version)
+SUPPORTED := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 BENCHMARKS := thermometer ablation throughput honesty accuracy tables commands diagnosis recording modalities pretrained search faults intervals evaluating exports gpu
@@ -10,8 +10,8 @@ BENCHMARKS := thermometer ablation throughput honesty accuracy tables commands d
 define environment
 @$(1)/bin/python $(SUPPORTED) && $(1)/bin/python -m pip --version >/dev/null 2>&1 || { \
 	$(PYTHON) $(SUPPORTED) || { \
-		echo "nnfit needs Python 3.11, 3.12 or 3.13, and $(PYTHON) is not one of them." \
-			"Install one, or name it: make PYTHON=/path/to/python3.13" >&2; exit 1; }; \
+		echo "nnfit needs Python $(VERSION), and $(PYTHON) is not that." \
+			"Install it, or name it: make PYTHON=/path/to/python$(VERSION)" >&2; exit 1; }; \
 	$(PYTHON) -m venv --clear $(1); }
 endef
 
@@ -21,7 +21,6 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(call environment,.venv)
-	$(BIN)/python $(PIP) torch
 	$(BIN)/python $(PIP) -e ".[dev]"
 	touch $@
 
@@ -35,11 +34,12 @@ test: setup
 test-sklearn test-pretrained: test-%: .peers/%/.installed
 	.peers/$*/bin/python -m pytest tests/$*
 
-ADDS_sklearn := scikit-learn==1.9.1
+ADDS_sklearn := scikit-learn==1.10.0
 ADDS_pretrained := timm transformers
+ADDS_tables := pytabkit==1.8.0 scikit-learn==1.10.0 scikit-surprise==1.1.5 catboost==1.2.10
 
 # Each of these environments adds its packages to everything in .venv.
-.peers/sklearn/.installed .peers/pretrained/.installed: .peers/%/.installed: .venv/.installed
+$(foreach name,sklearn pretrained tables,.peers/$(name)/.installed): .peers/%/.installed: .venv/.installed
 	$(BIN)/python -m venv $(@D)
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> $$($(@D)/bin/python -c "import site; print(site.getsitepackages()[0])")/nnfit-venv.pth
@@ -60,11 +60,5 @@ peers: .peers/jax/.installed .peers/tables/.installed .peers/pretrained/.install
 
 .peers/jax/.installed:
 	$(call environment,$(@D))
-	$(@D)/bin/python $(PIP) jax==0.10.2 optax==0.2.9
-	touch $@
-
-.peers/tables/.installed:
-	$(call environment,$(@D))
-	$(@D)/bin/python $(PIP) torch
-	$(@D)/bin/python $(PIP) pytabkit==1.8.0 scikit-learn==1.9.1 scikit-surprise==1.1.5 catboost==1.2.10
+	$(@D)/bin/python $(PIP) jax==0.12.2 optax==0.2.9
 	touch $@

@@ -77,7 +77,7 @@ def is_sound(path):
         return path.suffix not in READERS or (
             bool(content) and READERS[path.suffix](content) is not False
         )
-    except (zipfile.BadZipFile, ValueError, yaml.YAMLError):
+    except zipfile.BadZipFile, ValueError, yaml.YAMLError:
         return False
 
 

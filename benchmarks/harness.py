@@ -79,6 +79,9 @@ def released():
     atexit.register(shutil.rmtree, folder)
     archive = subprocess.check_output(["git", "archive", RELEASE, "src", "conf"], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    # The release's Hydra starts on Python 3.14 only without this check.
+    unchecked = "import argparse; argparse.ArgumentParser._check_help = lambda *_: None"
+    Path(folder, "src", "sitecustomize.py").write_text(unchecked)
     return {"PYTHONPATH": f"{folder}/src"}
 
 

@@ -115,7 +115,7 @@ class Benchmark:
                 path = self.scratch / "many" / image.parent.name / f"{copy}-{image.name}"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(image.read_bytes() + bytes(copy))
-        timing, _ = self.train("many", "images", self.scratch / "many", None)
+        timing, _ = self.train("many", "images", self.scratch / "many", None, *self.options.set)
         print_table(["Images", "Seconds", "Peak MB"], [["12,000", *timing[:2]]])
         shutil.rmtree(self.scratch / "many")
 
@@ -131,6 +131,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--peer-draws", type=int, default=3)
+    parser.add_argument("--set", nargs="+", default=[], help="more overrides, for memory")
     options = parser.parse_args()
     header = ["Set", "Accuracy", "Draws", "Seconds", "Peak MB", "ONNX gap", "Plain", "Its seconds"]
     with tempfile.TemporaryDirectory() as scratch:

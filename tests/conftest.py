@@ -8,7 +8,9 @@ import pytest
 from hypothesis import settings
 
 from nnfit.cli import run
+from nnfit.engines.cuda import count_devices_for_autograd
 
+count_devices_for_autograd()  # or an export's tracing would leave later tests unable to fork
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -82,6 +82,19 @@ def test_a_process_whose_forks_cannot_differentiate_works_alone(monkeypatch):
 
 
 @on_linux
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU does forbid it")
+def test_a_process_that_has_traced_a_step_can_still_fork_workers():
+    code = """
+import torch
+from nnfit.engines import workers
+from nnfit.engines.stacked.graphs import trace
+trace(lambda x: torch.func.grad(torch.sum)(2 * x), [torch.ones(2)], {})
+assert workers._can_train_in_a_fork()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@on_linux
 @pytest.mark.parametrize(
     ("files", "cores"),
     [
@@ -141,7 +154,8 @@ def test_a_cp1252_console_gets_the_summary_of_any_column(tmp_path, monkeypatch):
         sys.stdout = io.TextIOWrapper(Path("out.txt").open("wb"), "cp1252")  # noqa: SIM115
         main(["train", "data=table", "data.path=rows.csv", "data.target=y", "model=linear", *SHORT])
 
-    (process := multiprocessing.get_context("fork").Process(target=command)).start()
+    with threads(1):  # OpenMP's threads do not survive a fork
+        (process := multiprocessing.get_context("fork").Process(target=command)).start()
     process.join()
     assert process.exitcode == 0
     assert "\\u03a9" in Path("out.txt").read_text("cp1252")
@@ -166,10 +180,10 @@ esac""")
 
     for name in ("pyproject.toml", "constraints.txt"):
         (tmp_path / name).touch()
-    for version in ((3, 10, 9), (3, 14, 0)):
+    for version in ((3, 13, 9), (3, 15, 0)):
         refused = make(fake(tmp_path / "wrong", version))
-        assert refused.returncode and "needs Python 3.11, 3.12 or 3.13" in refused.stderr
+        assert refused.returncode and "needs Python 3.14" in refused.stderr
         assert not (tmp_path / ".venv").exists()
-    left = fake(tmp_path / ".venv/bin/python", (3, 14, 0))
-    assert make(right := fake(tmp_path / "right", (3, 13, 2))).returncode == 0
+    left = fake(tmp_path / ".venv/bin/python", (3, 11, 7))
+    assert make(right := fake(tmp_path / "right", (3, 14, 2))).returncode == 0
     assert left.read_text() == right.read_text()

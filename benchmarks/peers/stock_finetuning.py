@@ -4,9 +4,6 @@ with a warm-up, from an ordinary DataLoader. It holds out no rows, and logs and 
 import json
 import sys
 
-import nnfit.networks  # noqa: F401 (so that PyPI's torchvision imports beside a CPU torch)
-
-# isort: split
 import lightning as L
 import pandas as pd
 import torch

@@ -1,5 +1,7 @@
 """The thermometer MLP as a stock Hydra and Lightning script, with a validation loop."""
 
+import argparse
+
 import hydra
 import lightning as L
 import torch
@@ -42,4 +44,5 @@ def main(config):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser._check_help = lambda *_: None  # which Hydra 1.3 fails on Python 3.14
     main()

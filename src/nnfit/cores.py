@@ -8,6 +8,7 @@ share a core, sleep while they wait.
 """
 
 import ctypes
+import multiprocessing
 import os
 import threading
 from collections import deque
@@ -48,7 +49,8 @@ def sharing_cores() -> Iterator[None]:
 
 def _can_share(threads: int) -> bool:
     return (
-        Path("/proc/self/schedstat").exists()
+        multiprocessing.parent_process() is None  # in a fork, OpenMP would wait for lost threads
+        and Path("/proc/self/schedstat").exists()
         and threads <= len(os.sched_getaffinity(0))
         and hasattr(ctypes.CDLL(None), "GOMP_parallel")
         and not any(name in os.environ for name in BINDINGS)

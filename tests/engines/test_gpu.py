@@ -30,7 +30,7 @@ def test_bf16_rounds_the_products_and_keeps_float32_weights(train, engine, accel
     settings += ["model.dropout=0.1", "model.norm=layer"]
     full, mixed = train(*settings), train(*settings, "trainer.precision=bf16")
     assert {tensor.dtype for tensor in weights(mixed).values()} == {torch.float32}
-    assert not all(map(torch.equal, weights(mixed).values(), weights(full).values()))
+    assert not all(map(torch.equal, weights(mixed).values(), weights(full).values(), strict=True))
     assert mixed.metrics["train"]["mse"] == pytest.approx(full.metrics["train"]["mse"], rel=0.05)
 
 

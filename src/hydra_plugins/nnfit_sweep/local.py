@@ -28,7 +28,7 @@ class LocalLauncher(Launcher):
     ) -> Sequence[JobReturn]:
         return self.sweep.launch(job_overrides, initial_job_idx)
 
-    def executor(self) -> "Executor":
+    def executor(self) -> Executor:
         from nnfit.sweep.local import Cores
 
         return Cores(self.workers)

@@ -1,7 +1,9 @@
 """The `nnfit` command. Each subcommand is a module, whose docstring is its help."""
 
+import atexit
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -36,12 +38,19 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # Importing torch and Lightning makes millions of objects and no garbage. Scanning them, while
     # they load and again at exit, would take a quarter of a short run.
     gc.set_threshold(200_000, 20, 50)
+    atexit.register(_close_stderr)  # first, so that it runs last
     arguments = sys.argv[1:] if arguments is None else arguments
     interrupts.install(held=arguments[:1] == ["train"])
     code = run(arguments)
     interrupts.ignore()
     gc.freeze()
     sys.exit(code)
+
+
+def _close_stderr() -> None:
+    """Triton, which torch imports, would list the objects that were never collected as leaks."""
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def run(arguments: list[str]) -> int:

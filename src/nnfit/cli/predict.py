@@ -71,7 +71,7 @@ class _Tally:
         self.column, self.culprits = column, Counter[str]()
         self.notes: list[str] = []
 
-    def counting(self, frames: Iterable["DataFrame"]) -> Iterator["DataFrame"]:
+    def counting(self, frames: Iterable[DataFrame]) -> Iterator[DataFrame]:
         for frame in frames:
             self.rows += len(frame)
             self.flagged += int(frame["out_of_range"].sum())

@@ -5,7 +5,7 @@ import re
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -31,7 +31,13 @@ class QuietReturn(JobReturn):
 
 
 def argument_parser() -> ArgumentParser:
-    return get_args_parser()
+    with _lazy_help():
+        return get_args_parser()
+
+
+def _lazy_help() -> AbstractContextManager:
+    """One of Hydra's help texts is a lazy object, which argparse refuses since Python 3.14."""
+    return patch.object(ArgumentParser, "_check_help")
 
 
 def run_app(job: Callable[[DictConfig], float], argv: list[str]) -> None:
@@ -42,6 +48,7 @@ def run_app(job: Callable[[DictConfig], float], argv: list[str]) -> None:
     with (
         nullcontext() if may_set_mode else patch.object(Hydra, "get_mode", lambda *_, **__: None),
         patch.object(sys, "argv", argv),
+        _lazy_help(),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
         patch("hydra._internal.hydra.run_job", _run_job),
         plain_errors(),

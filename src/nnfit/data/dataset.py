@@ -61,11 +61,11 @@ class Encoder(Struct, frozen=True, tag=True):
         raise NotImplementedError
 
     @property
-    def plain(self) -> "Encoder":
+    def plain(self) -> Encoder:
         """The one for a network from scratch. A pretrained backbone's encoder wraps it."""
         return self
 
-    def from_plain(self, rows: "Rows") -> "Rows":
+    def from_plain(self, rows: Rows) -> Rows:
         """Rows that `plain` has encoded, as this one encodes them."""
         return rows
 
@@ -126,7 +126,7 @@ class Encoder(Struct, frozen=True, tag=True):
         """A small JPEG of one of `Rows.originals` for a report, if it stands for an image."""
         return None
 
-    def originals(self, frame: "DataFrame") -> list[str] | None:
+    def originals(self, frame: DataFrame) -> list[str] | None:
         """The `Rows.originals` of a frame that `encode` takes, if its rows have such."""
         return None
 
@@ -134,11 +134,11 @@ class Encoder(Struct, frozen=True, tag=True):
         """A new scaler, not yet fitted, whose buffers already have their final shapes."""
         raise NotImplementedError
 
-    def read(self, path: Path, layout: Layout | None = None) -> Iterator["DataFrame"]:
+    def read(self, path: Path, layout: Layout | None = None) -> Iterator[DataFrame]:
         """The rows to predict, in order, in pieces of bounded size, as `predict` echoes them."""
         raise NotImplementedError
 
-    def encode(self, frame: "DataFrame") -> Tensor:
+    def encode(self, frame: DataFrame) -> Tensor:
         """One encoded row per row of `frame`, which comes from `read` or from the user."""
         raise NotImplementedError
 
@@ -159,14 +159,14 @@ class Rows:
         weights = self.weights
         return weights is not None and bool(weights.mean() <= 10 and not weights.frac().any())
 
-    def subset(self, kept: Tensor) -> "Rows":
+    def subset(self, kept: Tensor) -> Rows:
         """The rows for which `kept`, (N,) booleans, holds."""
         rows = kept.nonzero()[:, 0]
         inputs = self.inputs[rows] if isinstance(self.inputs, Tensor) else _Some(self.inputs, rows)
         originals = self.originals and [self.originals[row] for row in rows.tolist()]
         return Rows(inputs, self.targets[rows], _picked(self.weights, rows), originals)
 
-    def followed_by(self, other: "Rows") -> "Rows":
+    def followed_by(self, other: Rows) -> Rows:
         """These rows and then the others, with the shorter texts padded."""
         inputs = [rows.inputs[torch.arange(len(rows))] for rows in (self, other)]
         width = max(each.shape[-1] for each in inputs)

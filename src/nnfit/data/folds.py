@@ -83,7 +83,7 @@ class Split:
     notes: list[str] = field(default_factory=list)
     is_plain: bool = True  # hardly any rows are tied, by group or by time
 
-    def of(self, dataset: Dataset) -> "Split":
+    def of(self, dataset: Dataset) -> Split:
         """The same split of the same rows, encoded another way."""
         moved = {fold: replace(fold, dataset=dataset) for fold in (*self.folds, self.kept)}
         return replace(self, folds=tuple(moved[fold] for fold in self.folds), kept=moved[self.kept])

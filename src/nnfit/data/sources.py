@@ -53,7 +53,7 @@ class Signature(NamedTuple):
     text: str
     free_axes: tuple[str, ...] = ("batch",)  # the leading ones, which may have any length
     needs_float32: bool = True  # ONNX Runtime has no float64 convolution or recurrent layer
-    columns: tuple["Column", ...] = ()  # of a table
+    columns: tuple[Column, ...] = ()  # of a table
 
 
 class Translation(NamedTuple):
@@ -84,7 +84,7 @@ class Source:
         layers, count = flattening(inputs)
         return nn.Sequential(layers), count
 
-    def own_baseline(self, fold: "Fold") -> Callable[[Tensor], Tensor] | None:
+    def own_baseline(self, fold: Fold) -> Callable[[Tensor], Tensor] | None:
         """A fitted baseline, from scaled inputs to outputs, if a linear fit is not the one."""
         return None
 

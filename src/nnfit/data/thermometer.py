@@ -62,13 +62,13 @@ class ThermometerEncoder(Encoder, frozen=True):
         return FixedScaler(self.input_scale)
 
     @property
-    def columns(self) -> tuple["Column", ...]:
+    def columns(self) -> tuple[Column, ...]:
         return self.table.columns
 
-    def read(self, path: Path, layout: config.Layout | None = None) -> Iterator["DataFrame"]:
+    def read(self, path: Path, layout: config.Layout | None = None) -> Iterator[DataFrame]:
         return self.table.read(path, layout)
 
-    def encode(self, frame: "DataFrame") -> Tensor:
+    def encode(self, frame: DataFrame) -> Tensor:
         if frame.shape[1] == 1:  # a lone column is the readings, whatever it is called
             frame = frame.set_axis(["reading"], axis="columns")
         return self.table.encode(frame)
@@ -78,7 +78,7 @@ class ThermometerEncoder(Encoder, frozen=True):
         return "reading"
 
     @property
-    def table(self) -> "TableEncoder":
+    def table(self) -> TableEncoder:
         from nnfit.data.tables import Column, TableEncoder  # training has no need of pandas
 
         return TableEncoder((Column("reading", "number"),), ("reading", "celsius"), ("celsius",))

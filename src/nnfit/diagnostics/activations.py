@@ -122,7 +122,7 @@ class Watcher(TorchFunctionMode):
         return len(self._layers) if self._direct == len(self._layers) - 1 else 0
 
     @contextmanager
-    def following(self, network: nn.Module) -> Iterator["Watcher"]:
+    def following(self, network: nn.Module) -> Iterator[Watcher]:
         with ExitStack() as stack:
             for name, layer in network.named_modules():
                 self._units.follow(layer, stack)

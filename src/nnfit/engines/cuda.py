@@ -16,6 +16,13 @@ def cuda_works() -> bool:
     return available
 
 
+def count_devices_for_autograd() -> None:
+    """Call this before tracing. The first backward pass starts a thread for each GPU, after which
+    the process cannot fork workers, and where there is no GPU tracing makes torch feign eight."""
+    with torch.enable_grad():
+        torch.ones((), requires_grad=True).backward()
+
+
 @contextmanager
 def without_cuda() -> Iterator[None]:
     """Hide the GPUs from a fit on the CPU. Lightning and torch's optimizers start CUDA whenever one

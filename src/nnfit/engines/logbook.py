@@ -28,7 +28,7 @@ class Logbook:
     """Members may report together or one after another; the last one is the one that is watched."""
 
     ensemble: Ensemble
-    on_reading: Callable[["Logbook"], None] | None = None
+    on_reading: Callable[[Logbook], None] | None = None
     initial_loss: float = math.nan
     diverged_at: int | None = None
     stopped_at: int | None = None  # the step at which its patience ran out, or it had lost
@@ -166,9 +166,9 @@ class Logbook:
 @lru_cache(maxsize=1)
 def _scaling_by_row(split: Split) -> tuple[Tensor, Tensor]:
     """The targets' centre and scale, in the fold that holds out each row: (N, targets) each."""
-    counts = torch.tensor([len(fold.val) for fold in split.folds])
+    folds = torch.cat([torch.full_like(fold.val, n) for n, fold in enumerate(split.folds)])
     centers, scales = (
-        torch.stack(each).repeat_interleave(counts, dim=0)
+        torch.stack(each)[folds]
         for each in zip(*(fold.target_scaling for fold in split.folds), strict=True)
     )
     return centers, scales

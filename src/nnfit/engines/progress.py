@@ -76,7 +76,7 @@ class Progress:
         if book.may_choose(step):
             book.keep(step, index, look.outputs, lambda: look.weights)
 
-    def for_worker(self, index: int) -> "WorkerProgress":
+    def for_worker(self, index: int) -> WorkerProgress:
         """A copy for another process, whose logbook holds just enough to decide when to stop."""
         book = replace(self.book, on_reading=None, outputs={}, weights={})
         states = {index: self.states.get(index, {"step": 0})}

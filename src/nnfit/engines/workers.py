@@ -169,7 +169,7 @@ def _answer(line: Connection) -> bool | BaseException:
     """Whether a worker lived to finish its piece, or else an error that stops all the work."""
     try:
         return line.poll() and line.recv()
-    except (EOFError, OSError):
+    except EOFError, OSError:
         return False
 
 

@@ -86,7 +86,7 @@ class Baseline:
         return torch.cat(by_fold)
 
     @cached_property
-    def _kept_problem(self) -> "TrainingSet":
+    def _kept_problem(self) -> TrainingSet:
         return TrainingSet(self.split.kept)
 
     @property

@@ -106,7 +106,7 @@ class Claim(Struct, frozen=True):
     scores: Scores
     errors: list[TargetErrors]  # for each target
 
-    def at_level(self, level: float, spec: Spec) -> "Claim":
+    def at_level(self, level: float, spec: Spec) -> Claim:
         """An interval claims its level, whatever share of the held-out rows it held."""
         scores, errors = deepcopy(self.scores), list(self.errors)
         for index, (target, own) in enumerate(zip(spec.targets, self.errors, strict=True)):

@@ -59,10 +59,10 @@ class _Ramps(NamedTuple):
     slopes: Tensor
     gaps: Tensor
 
-    def at(self, which: Tensor) -> "_Ramps":
+    def at(self, which: Tensor) -> _Ramps:
         return _Ramps(*(part[which] for part in self))
 
-    def joined(self, other: "_Ramps") -> "_Ramps":
+    def joined(self, other: _Ramps) -> _Ramps:
         return _Ramps(*map(torch.cat, zip(self, other, strict=True)))
 
     def heights(self, values: Tensor) -> Tensor:

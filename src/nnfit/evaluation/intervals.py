@@ -71,7 +71,7 @@ def checked_level(level: str | float) -> float:
     try:
         if 0 < float(level) < 1:
             return float(level)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise UserError(f"level={level} is not allowed. Give a share between 0 and 1, such as 0.95.")
 

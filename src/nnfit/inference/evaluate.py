@@ -67,7 +67,7 @@ class Trial:
         return found & (len(found) >= 20 and found.sum() <= max(len(found) / 1000, 1))
 
     @cached_property
-    def whole(self) -> "_Scored":
+    def whole(self) -> _Scored:
         return _Scored(self, self.ties.order)
 
     @cached_property

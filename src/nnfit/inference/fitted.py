@@ -42,7 +42,7 @@ class Fitted:
         record = self.undrawn
         return msgspec.to_builtins(record.metrics if record else read_metrics(self.folder))
 
-    def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
+    def predict(self, frame: DataFrame, level: float = LEVEL) -> DataFrame:
         """A copy of `frame` with the columns that `nnfit predict` adds."""
         if not hasattr(frame, "columns"):
             raise UserError(f"predict takes a pandas DataFrame, not a {type(frame).__name__}.")

@@ -114,7 +114,7 @@ class Model(nn.Module):
         self.eval().requires_grad_(False)
 
     @cached_property
-    def columns(self) -> tuple["Column", ...]:
+    def columns(self) -> tuple[Column, ...]:
         """The input columns, if the inputs are a table's."""
         return source_of(self.encoder).signature(self.encoder).columns
 
@@ -191,7 +191,7 @@ class Model(nn.Module):
         rows = torch.arange(len(inputs)) if rows is None else rows
         return in_batches(inputs, rows, self.spec.inputs)
 
-    def predict(self, frame: "DataFrame", level: float = LEVEL) -> "DataFrame":
+    def predict(self, frame: DataFrame, level: float = LEVEL) -> DataFrame:
         """`frame` with the columns that `nnfit predict` adds."""
         from nnfit.inference.predict import with_predictions
 
@@ -244,7 +244,16 @@ class Model(nn.Module):
                 saved.targets,
                 _scaler(encoder, content["scaler"]),
                 content["target_scaling"],
-                list(map(Part, saved.architectures, saved.shares, content["networks"], scalings)),
+                list(
+                    map(
+                        Part,
+                        saved.architectures,
+                        saved.shares,
+                        content["networks"],
+                        scalings,
+                        strict=True,
+                    )
+                ),
                 saved.frozen,
                 [(_scaler(encoder, own), pair) for own, pair in content.get("fold_scalings", ())],
             )

@@ -33,7 +33,7 @@ def save_rated(pairs: Store, folder: Path, earlier: str | None = None) -> None:
 
 def recommend(
     model: Model, run: Path, rows: Path, layout: Layout, top: int, level: float
-) -> Iterator["DataFrame"]:
+) -> Iterator[DataFrame]:
     """The `top` items for each user that the file `rows` names, best first."""
     from pandas import DataFrame
 

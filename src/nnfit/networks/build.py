@@ -35,4 +35,4 @@ def lay_out_(network: nn.Module, design: Architecture, spec: Spec) -> None:
     """Store convolutions' weights channels last, which is faster. A user's own network may call
     `view`, which needs the plain layout."""
     if isinstance(spec.inputs, Images) and not design.source:
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)

@@ -20,7 +20,7 @@ class TextNetwork(nn.Module):
     """Embeds the tokens, passes them through a block per width, and pools over the text."""
 
     def __init__(
-        self, spec: Spec, design: Architecture, block: "Callable[..., ConvBlock | RecurrentBlock]"
+        self, spec: Spec, design: Architecture, block: Callable[..., ConvBlock | RecurrentBlock]
     ) -> None:
         super().__init__()
         assert isinstance(spec.inputs, Tokens)

@@ -105,7 +105,7 @@ class Objective:
             whole = self._of_batch(*example)
         try:
             return torch.allclose(self._of_each_row(*example).mean(), whole)
-        except (RuntimeError, ValueError):  # it does what vmap cannot follow, or needs two rows
+        except RuntimeError, ValueError:  # it does what vmap cannot follow, or needs two rows
             return False
 
     @cached_property

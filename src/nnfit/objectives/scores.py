@@ -21,7 +21,7 @@ class Answers(NamedTuple):
     choice: Tensor  # (B, len(targets)): the index of the class that is predicted; 0 for a quantity
     out_of_range: Tensor  # (B,) booleans
 
-    def at(self, rows: Tensor) -> "Answers":
+    def at(self, rows: Tensor) -> Answers:
         return Answers(*(part[rows] for part in self))
 
 

@@ -33,7 +33,7 @@ from nnfit.spec import Backbone, Tuning
 FOR_IMAGES = "timm/vit_small_patch14_dinov2.lvd142m"
 FOR_TEXT = "sentence-transformers/all-MiniLM-L6-v2"
 MANY_ROWS = 1_000
-IMAGE_RATE, TEXT_RATE = 0.01, 0.1  # the backbone's learning rate, over the head's
+IMAGE_RATE, TEXT_RATE = 0.005, 0.05  # the backbone's learning rate, over the head's
 
 
 def for_backbone(
@@ -82,10 +82,10 @@ def _new_encoder(config: Config, hardware: Hardware, dataset: Dataset) -> Backbo
 
 
 def _usual_tuning(backbone: Backbone, rows: int) -> Tuning:
-    """Few rows have little to teach the early layers, and would make them forget."""
+    """Few rows have little to teach the early layers, and few steps in which to move the rest."""
     count = len(layer_starts(backbones.load(backbone)[0]))
-    layers = count if rows >= MANY_ROWS else max(count // 2, 1)
-    return Tuning(layers, IMAGE_RATE if backbone.side else TEXT_RATE)
+    rate = IMAGE_RATE if backbone.side else TEXT_RATE
+    return Tuning(count, rate) if rows >= MANY_ROWS else Tuning(max(count // 2, 1), 2 * rate)
 
 
 def _tuning(config: Config, usual: Callable[[], Tuning], by_default: bool) -> Tuning | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from pandas import DataFrame, Series, concat
@@ -23,7 +23,7 @@ from nnfit.pipeline.single import train_one
 from nnfit.reports.terminal import run_summary
 from nnfit.reports.text import printable
 
-Targets: TypeAlias = str | Sequence[str] | Series | DataFrame | np.ndarray
+type Targets = str | Sequence[str] | Series | DataFrame | np.ndarray
 
 
 def fit(

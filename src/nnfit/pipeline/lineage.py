@@ -70,7 +70,7 @@ def _from_its_data(folder: Path) -> Tensor | None:
         data = msgspec.convert(tree["data"] | {"test_path": None}, config.Data)
         path = data.path and str(Path(launch.directory, data.path))
         rows = sources.load(msgspec.structs.replace(data, path=path)).rows
-    except (UserError, OSError, LookupError, TypeError, yaml.YAMLError, msgspec.ValidationError):
+    except UserError, OSError, LookupError, TypeError, yaml.YAMLError, msgspec.ValidationError:
         return None
     if not launch.data.startswith(f"{len(rows)}:"):  # the file has changed since
         return None

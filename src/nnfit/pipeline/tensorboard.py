@@ -122,6 +122,6 @@ def network_graph(ensemble: Ensemble) -> GraphDef | None:
 
             with warnings.catch_warnings(action="ignore"), redirect_stdout(None), torch.no_grad():
                 _graphs[key] = graph(ensemble.network(ensemble.seed).eval(), x)[0]
-        except (ImportError, RuntimeError):
+        except ImportError, RuntimeError:
             _graphs[key] = None
     return _graphs[key]

@@ -70,7 +70,7 @@ def explanation_summary(explanation: Explanation, notes: Sequence[str], folder: 
     return "\n\n".join(filter(None, blocks))
 
 
-def importance_frame(explanation: Explanation) -> "DataFrame":
+def importance_frame(explanation: Explanation) -> DataFrame:
     """A row per column. The columns of a group share their figures, and `group` is its first."""
     from pandas import DataFrame
 
@@ -82,7 +82,7 @@ def importance_frame(explanation: Explanation) -> "DataFrame":
     return DataFrame(rows, columns=["column", "importance", "lower", "upper", "group"])
 
 
-def effects_frame(explanation: Explanation) -> "DataFrame":
+def effects_frame(explanation: Explanation) -> DataFrame:
     from pandas import DataFrame
 
     rows = [

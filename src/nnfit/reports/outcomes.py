@@ -79,7 +79,7 @@ def _confusion_table(
 ) -> Markup:
     heads = [Markup("<th>{}</th>").format(clipped(name, 48)) for name in names]
     body = "".join(
-        f"<tr>{head}{''.join(map(_confusion_cell, row, row_shares))}</tr>"
+        f"<tr>{head}{''.join(map(_confusion_cell, row, row_shares, strict=True))}</tr>"
         for head, row, row_shares in zip(heads, counts, shares, strict=True)
     )
     top = f"<tr><th><small>actual ↓ predicted →</small></th>{''.join(heads)}</tr>"

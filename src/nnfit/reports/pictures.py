@@ -73,6 +73,6 @@ def _draw_confusion(axes: Axes, outcome: Outcome, target: Target) -> None:
         axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
         axes.set_yticks(range(len(names)), names)
     if len(counts) <= MAX_COUNTED_CLASSES:
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             color = "white" if shares[row, column] > 0.55 else INK
-            axes.text(column, row, counts[row, column], color=color, ha="center", va="center")
+            axes.text(column, row, str(counts[row, column]), color=color, ha="center", va="center")

@@ -156,7 +156,7 @@ class Standings:
                 twins[others].append([loss_of(entry, split) for split in (self.split, "train")])
             sets = [s for s in twins.values() if len(s) > 1 and math.isfinite(min(map(min, s)))]
             return bool(sets) and all(
-                all(map(partial(math.isclose, rel_tol=1e-6), first, other))
+                all(map(partial(math.isclose, rel_tol=1e-6), first, other, strict=False))
                 for first, *others in sets
                 for other in others
             )

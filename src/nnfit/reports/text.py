@@ -44,7 +44,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if re.match(FORMULA, cell) and not re.fullmatch(SIGNED, cell) else cell
 
 
-def column_as_text(cells: "pa.Array") -> "pa.Array":
+def column_as_text(cells: pa.Array) -> pa.Array:
     """`as_text` for a whole column of strings at once."""
     import pyarrow.compute as pc
 
@@ -77,4 +77,4 @@ def table(rows: Sequence[Sequence[str]], align: str) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
-    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(format, row, formats, strict=True)).rstrip() for row in cells)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -26,8 +25,6 @@ CHECKPOINTS = "checkpoints"
 LEADERBOARD = "leaderboard.csv"
 SWEEP = "multirun.yaml"
 HYDRA = ".hydra"
-
-T = TypeVar("T")
 
 
 class Launch(Struct):
@@ -133,7 +130,7 @@ def check_free(folder: Path) -> None:
             raise UserError(f"{folder} already holds {name}, which a run would overwrite.")
 
 
-def _read_json(path: Path, kind: type[T]) -> T:
+def _read_json[T](path: Path, kind: type[T]) -> T:
     def decode(content: bytes, type: type[T]) -> T:
         check_format(path, msgspec.json.decode(content, type=_Versioned).format)
         return msgspec.json.decode(content, type=type)
@@ -141,7 +138,7 @@ def _read_json(path: Path, kind: type[T]) -> T:
     return _read(path, decode, kind)
 
 
-def _read(path: Path, decode: Callable[..., T], kind: type[T]) -> T:
+def _read[T](path: Path, decode: Callable[..., T], kind: type[T]) -> T:
     if not path.is_file():
         cause = f"it has no {path.name}" if path.parent.exists() else "it does not exist"
         raise UserError(f"{path.parent} is not the folder of a run: {cause}.")

@@ -50,7 +50,7 @@ def sweeping(config: DictConfig) -> Iterator[None]:
                 _conclude(folder)
                 raise
             _conclude(folder)
-        except (KeyboardInterrupt, OSError):
+        except KeyboardInterrupt, OSError:
             if (folder / files.LAUNCH).exists():
                 print(files.resume_hint(folder, own=True), file=sys.stderr)
             raise

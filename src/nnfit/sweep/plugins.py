@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from nnfit.errors import UserError
-
-T = TypeVar("T")
 
 
 def require(package: str, extra: str) -> None:
@@ -16,7 +14,7 @@ def require(package: str, extra: str) -> None:
         raise UserError(f"This needs {package}. In a clone, run: pip install '.[{extra}]'")
 
 
-def checked(options: Mapping[str, Any], kind: type[T], section: str) -> T:
+def checked[T](options: Mapping[str, Any], kind: type[T], section: str) -> T:
     try:
         return msgspec.convert(options, kind)
     except msgspec.ValidationError as error:

@@ -1,7 +1,6 @@
 """A table that lists image files, with or without their targets."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from msgspec.structs import replace
@@ -25,8 +24,6 @@ from nnfit.errors import UserError
 from nnfit.spec import Target
 
 SAMPLE = 200  # cells of a column that are tried as file names
-
-AnyLayout = TypeVar("AnyLayout", bound=config.Layout)
 
 
 class Listing(Encoder, frozen=True):
@@ -66,7 +63,7 @@ class ListedImages:
         return encoder, encoder.encode(self.survey.frame)
 
 
-def with_header_settled(path: Path, layout: AnyLayout) -> AnyLayout:
+def with_header_settled[AnyLayout: config.Layout](path: Path, layout: AnyLayout) -> AnyLayout:
     """Among labels alone a first row passes for a header, but no column is called cat.jpg."""
     if layout.header is not None:
         return layout

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -25,8 +24,6 @@ WHITES = (1.0, 255.0, 4095.0, 65535.0)  # floats, then 8, 12 and 16 bits
 
 # Pillow's own limit is below what some phones take. `opened` checks the one above.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -172,7 +169,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise UserError(f"{path} cannot be read as an image: {error}") from None
 
 
-def in_threads(work: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
+def in_threads[Result](work: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
     """Pillow releases the GIL while it decodes and resizes."""
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         yield from threads.map(work, paths)

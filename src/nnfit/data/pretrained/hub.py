@@ -13,6 +13,7 @@ from nnfit.runs.files import replacing
 CONFIG = "config.json"
 WEIGHT_FILES = "model*.safetensors*"  # one file, or several and their index
 FETCHED = [WEIGHT_FILES, "*.json", "*.txt", "*.model"]  # the last two are vocabularies
+LONGEST_WAIT = 86_400  # seconds. The Hub's HTTP client overflows on a timeout of over 24 days
 
 _copies: dict[tuple[str, str], Path] = {}  # this process's latest, by checksum and name
 
@@ -50,7 +51,7 @@ def store(source: Path, folder: Path, checksum: str) -> None:
         with replacing(folder / path.name) as draft:
             try:
                 os.link(_copies[checksum, path.name], draft)
-            except (KeyError, OSError):
+            except KeyError, OSError:
                 shutil.copyfile(path, draft)  # no link, since the user may overwrite their own
         _copies[checksum, path.name] = (folder / path.name).absolute()
 
@@ -79,6 +80,8 @@ def _timm_id(name: str) -> str:
 
 def _download(name: str) -> Path:
     download = library("huggingface_hub").snapshot_download
+    settings = library("huggingface_hub.constants")
+    settings.HF_HUB_ETAG_TIMEOUT = min(settings.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
     with suppress(OSError, ValueError):
         if _has_weights(
             kept := Path(download(name, allow_patterns=FETCHED, local_files_only=True))

@@ -71,7 +71,7 @@ def lies_apart(value: float, values: Floats, far: bool = False) -> bool:
 def _ends(values: Floats) -> list[float]:
     """The extremes. Zero is left out, since it is common, and is a value."""
     ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    return [end for end in ends if 0 < abs(end) < np.inf]
+    return [float(end) for end in ends if 0 < abs(end) < np.inf]
 
 
 def _suspects(values: Floats, common: Collection[float]) -> Iterator[float]:

@@ -147,7 +147,8 @@ def number_share(cells: Series, missing: Collection[str] = ()) -> float:
         return 0.0
     numerals = Numerals(cells, missing)
     values, words = numerals.read("", numerals.units.unique()[:3])
-    return float(np.isfinite(values).sum() / max(np.isfinite(values).sum() + words.sum(), 1))
+    numbers = int(np.isfinite(values).sum())
+    return numbers / max(numbers + int(words.sum()), 1)
 
 
 def rounding(values: Floats) -> float:

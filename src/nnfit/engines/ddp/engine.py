@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -27,8 +27,6 @@ from nnfit.engines.session import Session, threads
 from nnfit.engines.standard import fit_standard
 from nnfit.module import FitModule
 from nnfit.record import Reading
-
-T = TypeVar("T")
 
 
 def fit_distributed(book: Logbook, session: Session) -> None:
@@ -179,7 +177,7 @@ def _share(count: int) -> slice:
     return slice(-(-count * rank // ranks), -(-count * (rank + 1) // ranks))
 
 
-def _gathered(mine: T) -> list[T]:
+def _gathered[T](mine: T) -> list[T]:
     shares = [mine] * dist.get_world_size()
     dist.all_gather_object(shares, mine)
     return shares

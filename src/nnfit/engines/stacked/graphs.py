@@ -16,6 +16,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from nnfit.engines.cuda import count_devices_for_autograd
+
 aten = torch.ops.aten
 
 WIDE = 2**21  # multiply-adds of one member's product, from which oneDNN repays its set-up
@@ -38,12 +40,12 @@ class Arguments(NamedTuple):
     def flat(self) -> list[Tensor]:
         return list(chain(*self))
 
-    def like(self, flat: Sequence[Tensor]) -> "Arguments":
+    def like(self, flat: Sequence[Tensor]) -> Arguments:
         """Other tensors, grouped as these are."""
         given = iter(flat)
         return Arguments(*(list(islice(given, len(group))) for group in self))
 
-    def part(self, members: int | slice = ALL, steps: int | slice = ALL) -> "Arguments":
+    def part(self, members: int | slice = ALL, steps: int | slice = ALL) -> Arguments:
         state, own = ([each[members] for each in group] for group in (self.state, self.own))
         changing, results = ([each[steps, members] for each in group] for group in self[-2:])
         return Arguments(state, own, self.shared, changing, results)
@@ -56,6 +58,7 @@ def trace(function: Callable, example: Sequence[Tensor], swaps: dict[Any, Callab
         aten.ones_like.default: lambda x, **_: torch.ones(x.shape, dtype=x.dtype, device=x.device)
     }
     copies = [tensor.clone() for tensor in example]
+    count_devices_for_autograd()
     # Without a mode to share, every node makes its own, which is half the cost of tracing.
     with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))):
         graph = make_fx(lambda *tensors: function(*tensors), swaps | ones)(*copies)

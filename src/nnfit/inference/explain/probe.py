@@ -20,7 +20,7 @@ class Probe(NamedTuple):
     models: Sequence[Model]
     owners: Tensor  # (N,) rising positions in `models`
 
-    def at(self, rows: Tensor) -> "Probe":
+    def at(self, rows: Tensor) -> Probe:
         return Probe(self.x[rows], self.targets[rows], self.models, self.owners[rows])
 
     def predict(self, variants: Tensor) -> Tensor:

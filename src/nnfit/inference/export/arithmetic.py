@@ -81,7 +81,7 @@ class Vector:
     """`size` numbers, computed from the vectors in `sources`."""
 
     size: int
-    sources: tuple["Vector", ...]
+    sources: tuple[Vector, ...]
 
 
 class Input(Vector):

@@ -81,7 +81,7 @@ class _Code:
                 return f"{name}_{vector.function}_of({run}, {vector.length})"
             case terms.Product():
                 starts = vector.starts(np.arange(vector.size))
-                runs = ", ".join(map(self.pointer, vector.sources, starts))
+                runs = ", ".join(map(self.pointer, vector.sources, starts, strict=True))
                 return f"{name}_dot({runs}, {vector.length})"
         raise AssertionError(type(vector))
 

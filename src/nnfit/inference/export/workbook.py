@@ -70,7 +70,7 @@ class _Formulas:
         self.starts = dict(zip(steps, starts, strict=True))
         self.cells = [
             *(self.result(result, arithmetic.outputs[result.output]) for result in results),
-            *map(self.encoded, model.columns, range(self.inputs)),
+            *map(self.encoded, model.columns, range(self.inputs), strict=True),
             *(formula for step in arithmetic.steps for formula in self.step(step)),
         ]
 

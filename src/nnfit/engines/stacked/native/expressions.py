@@ -13,7 +13,7 @@ class Unsupported(RuntimeError):
     """The graph does something that there is no native code for."""
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Expr", Any], "Expr"]:
+def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
     return lambda a, b: apply(op, b, a) if reflected else apply(op, a, b)
 
 
@@ -26,7 +26,7 @@ class Expr:
     """
 
     op: str
-    operands: tuple["Expr", ...]
+    operands: tuple[Expr, ...]
     dtype: torch.dtype
     shape: tuple[int, ...]
     data: Any = None
@@ -40,21 +40,21 @@ class Expr:
     __and__, __or__ = _operator("and"), _operator("or")
     __lshift__, __rshift__ = _operator("shl"), _operator("ashr")
 
-    def __neg__(self) -> "Expr":
+    def __neg__(self) -> Expr:
         return self * -1
 
-    def to(self, dtype: torch.dtype) -> "Expr":
+    def to(self, dtype: torch.dtype) -> Expr:
         if self.op == "constant":
             return constant(self.data, dtype)
         if dtype == self.dtype:
             return self
         return apply("ne", self, 0) if dtype == torch.bool else self._as("cast", dtype)
 
-    def view(self, dtype: torch.dtype) -> "Expr":
+    def view(self, dtype: torch.dtype) -> Expr:
         """The same bits, as another type."""
         return self._as("bitcast", dtype)
 
-    def _as(self, op: str, dtype: torch.dtype) -> "Expr":
+    def _as(self, op: str, dtype: torch.dtype) -> Expr:
         return Expr(op, (self,), dtype, self.shape)
 
 

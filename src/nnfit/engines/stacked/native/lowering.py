@@ -224,7 +224,7 @@ class _Lowering(Interpreter):
             return None if value is None else self.lazy(value, dtype)
 
         types = [torch.bool if name == "where" and not n else dtype for n in range(len(args))]
-        value = ELEMENTWISE[name](*map(term, args, types), **kwargs)
+        value = ELEMENTWISE[name](*map(term, args, types, strict=False), **kwargs)
         return value if value.shape == shape else load(self.memory(value).expand(shape))
 
     def _reduce(self, x: Expr, axes: Any, combine: str) -> Tensor:

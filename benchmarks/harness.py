@@ -16,7 +16,8 @@ ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "33b2d5e"
 PEERS = ROOT / "benchmarks" / "peers"
 DATA = Path(os.environ.get("NNFIT_DATA", ROOT.parent / "shared" / "data"))
-TRAIN = [sys.executable, str(ROOT / "src" / "train.py")]
+# Without -P the script's own folder would come before the release on PYTHONPATH.
+TRAIN = [sys.executable, "-P", str(ROOT / "src" / "train.py")]
 NNFIT = [str(Path(sys.executable).with_name("nnfit"))]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -25,6 +25,7 @@ WAYS = {
     "tuned images": ("resnet", TUNED),
     "frozen text": ("t5", ["model.finetune=0"]),
     "tuned text": ("roberta", TUNED),
+    "frozen text with a longest length": ("bert", ["model.finetune=0"]),
 }
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -54,6 +54,7 @@ class Signature(NamedTuple):
     free_axes: tuple[str, ...] = ("batch",)  # the leading ones, which may have any length
     needs_float32: bool = True  # ONNX Runtime has no float64 convolution or recurrent layer
     columns: tuple[Column, ...] = ()  # of a table
+    longest: int | None = None  # that the axis "length" may be, if there is a limit
 
 
 class Translation(NamedTuple):

@@ -14,9 +14,8 @@ from nnfit.pipeline.tensorboard import network_graph
 from nnfit.sweep.remote import Ticket
 from nnfit.sweep.tasks import Task
 
-_planners: list[
-    Planner
-] = []  # the search's, which its workers inherit with the data that it has read
+# The search's, which its workers inherit with the data that it has read.
+_planners: list[Planner] = []
 
 
 class Cores:

@@ -201,10 +201,10 @@ class Tokenizing(Struct, frozen=True, tag=True):
         return SubwordScaler(self.special)
 
     def signature(self) -> Signature:
-        text = "int64 (batch, length): the backbone's token ids, padded on the right with 0"
+        text = f"int64 (batch, up to {self.length}): the backbone's token ids, right-padded with 0"
         text += f", which changes places with id {self.padding}" * bool(self.padding)
         example = torch.ones(3, min(self.length, 7), dtype=torch.int64)
-        return Signature(example, text, ("batch", "length"))
+        return Signature(example, text, ("batch", "length"), longest=self.length)
 
     def read(self, path: Path, layout: config.Layout | None) -> Iterator[DataFrame]:
         cut = 0

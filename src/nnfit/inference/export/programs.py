@@ -36,7 +36,8 @@ def onnx(exported: Exported) -> bytes:
 
 def _traced(exported: Exported) -> ExportedProgram:
     signature = exported.signature
-    free = {axis: Dim(name) for axis, name in enumerate(signature.free_axes)}
+    limits = {"length": signature.longest}
+    free = {axis: Dim(name, max=limits.get(name)) for axis, name in enumerate(signature.free_axes)}
     with StandingIn():
         return torch.export.export(exported, (signature.example,), dynamic_shapes=(free,))
 

@@ -27,7 +27,12 @@ _CODE_KEYS = re.compile(r"_.*|auto_map|quantization_config|.*implementation|tran
 
 class PointwiseLinear(nn.Linear):
     """The same layer, computed in float32 on a CPU as a 1x1 convolution. That goes to oneDNN, which
-    uses AVX-512 on AMD's processors too, where MKL does not."""
+    is quicker than MKL only where MKL leaves AVX-512 unused, on AMD's processors."""
+
+    @staticmethod
+    def pays() -> bool:
+        processor = torch.cpu.get_capabilities().get("cpu_name", "")
+        return "AMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
     def forward(self, x: Tensor) -> Tensor:
         is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
@@ -132,7 +137,7 @@ def load(backbone: Backbone) -> tuple[nn.Module, int]:
     with torch.device("cpu"), torch.random.fork_rng(devices=[]), blaming(backbone.name):
         network = (ImageBackbone if backbone.side else TextBackbone)(backbone)
         for layer in network.eval().requires_grad_(False).modules():
-            if type(layer) is nn.Linear:
+            if type(layer) is nn.Linear and PointwiseLinear.pays():
                 layer.__class__ = PointwiseLinear
         return network, network(network.example).shape[1]
 

@@ -37,16 +37,16 @@ IMAGE_RATE, TEXT_RATE = 0.005, 0.05  # the backbone's learning rate, over the he
 
 
 def for_backbone(
-    config: Config, hardware: Hardware, device: str, earlier: Model | None, dataset: Dataset
+    config: Config, hardware: Hardware, earlier: Model | None, dataset: Dataset
 ) -> Dataset:
-    """`dataset`, with the inputs that the run's head or tuned backbone takes. Features are
-    computed on `device`, which is not the run's where it only plans a cluster's jobs."""
+    """`dataset`, with the inputs that the run's head or tuned backbone takes."""
+    device = hardware.accelerator
     if earlier:
         encoder = _continued(config, earlier, dataset)
         adapt_ = partial(BackboneSource().inherit_, earlier.scaler)
         dataset = dataclasses.replace(dataset, adapt_scaler_=adapt_)
     else:
-        encoder = _new_encoder(config, hardware, dataset)
+        encoder = _new_encoder(config, dataset)
     rows, notes = _encoded(encoder, dataset.rows, device, hardware.bf16)
     # Test rows are scored exactly as `nnfit predict` will see them.
     test = dataset.test and _encoded(encoder, dataset.test, device, False)[0]
@@ -57,7 +57,7 @@ def for_backbone(
     return dataclasses.replace(dataset, encoder=encoder, rows=rows, test=test, encoding_notes=notes)
 
 
-def _new_encoder(config: Config, hardware: Hardware, dataset: Dataset) -> BackboneEncoder:
+def _new_encoder(config: Config, dataset: Dataset) -> BackboneEncoder:
     reader = dataset.encoder
     if not isinstance(reader, ImageEncoder | TextEncoder) or dataset.rows.originals is None:
         raise UserError("model=pretrained is for data=images and data=text. Leave it out.")
@@ -74,11 +74,10 @@ def _new_encoder(config: Config, hardware: Hardware, dataset: Dataset) -> Backbo
             else Tokenizing.of(backbone, reader, config.data)
         )
     # A frozen text encoder misses what a task turns on, and tuning one is cheap. Image features
-    # carry over well, and tuning repays its cost only with many rows and a GPU.
-    pays = not has_images or (hardware.accelerator == "cuda" and len(dataset.rows) >= MANY_ROWS)
+    # carry over well, and an epoch of tuning costs three times as much as all of them.
     backbone = replace(backbone, **settled)
     usual = partial(_usual_tuning, backbone, len(dataset.rows))
-    return BackboneEncoder(preparation, backbone, _tuning(config, usual, pays))
+    return BackboneEncoder(preparation, backbone, _tuning(config, usual, by_default=not has_images))
 
 
 def _usual_tuning(backbone: Backbone, rows: int) -> Tuning:

@@ -140,8 +140,8 @@ class Planner:
         from nnfit.pipeline.backbones import for_backbone  # it imports the sources that it serves
 
         hardware = _hardware(config, dataset)
-        device = "cpu" if self.remote else hardware.accelerator
-        return for_backbone(config, hardware, device, earlier_model(config), dataset)
+        hardware = replace(hardware, accelerator="cpu") if self.remote else hardware
+        return for_backbone(config, hardware, earlier_model(config), dataset)
 
 
 def hardware_is_there(config: Config) -> None:

@@ -14,6 +14,7 @@ from nnfit.evaluation.ties import Ties
 MOST_LOO_ROWS = 1_000
 MOST_HELD_OUT = 20_000  # by default: enough to measure an error to about 1%
 FEWEST_HELD_OUT = 75  # untied rows, by default. Where that is over a quarter, all take a turn
+FEATURE_FOLDS_UP_TO = 2_000  # rows. A backbone's features are far wider than most tables
 TIME_BLOCKS = 10  # stretches of time that count as one piece of evidence each
 
 
@@ -85,7 +86,8 @@ def _as_given(dataset: Dataset, ties: Ties, is_plain: bool) -> Split:
 
 def _choose(dataset: Dataset, ties: Ties) -> str:
     count = len(dataset.rows)
-    if not dataset.spec.inputs.is_light or count > KFOLD_UP_TO:
+    most = FEATURE_FOLDS_UP_TO if dataset.spec.inputs.is_pretrained else KFOLD_UP_TO
+    if not dataset.spec.inputs.is_light or count > most:
         most_share = 1 / 2 if dataset.spec.inputs.is_costly else 1 / 4
         return "kfold" if most_share * ties.count < FEWEST_HELD_OUT else "holdout"
     is_few = (ties.count if ties.are_set_points else count) <= LOO_UP_TO

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
@@ -239,21 +240,16 @@ class Model(nn.Module):
             require_named(run, saved.architectures, source)
             encoder = decode_encoder(saved.encoder, source).with_files_in(path.parent)
             scalings = saved.scalings or [0] * len(saved.shares)
+            columns = saved.architectures, saved.shares, content["networks"], scalings
+            if len({len(each) for each in columns}) > 1:
+                raise damaged(path)
+            parts = zip(*columns, strict=True)
             model = cls(
                 encoder,
                 saved.targets,
                 _scaler(encoder, content["scaler"]),
                 content["target_scaling"],
-                list(
-                    map(
-                        Part,
-                        saved.architectures,
-                        saved.shares,
-                        content["networks"],
-                        scalings,
-                        strict=True,
-                    )
-                ),
+                list(starmap(Part, parts)),
                 saved.frozen,
                 [(_scaler(encoder, own), pair) for own, pair in content.get("fold_scalings", ())],
             )
